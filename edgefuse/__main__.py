@@ -1,0 +1,3 @@
+from edgefuse.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,6 @@
+def is_bundled(p):
+    return False
+
+
+def open_bundled():
+    pass

@@ -1,0 +1,111 @@
+"""One model on one back end."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from edgefuse.backends import SLOTS, BuildOptions, Engine, Progress
+from edgefuse.detections import Detections
+from edgefuse.errors import InputError
+from edgefuse.files import StrPath
+from edgefuse.imaging import radiometry
+from edgefuse.imaging.letterbox import Placement, to_image
+from edgefuse.imaging.rasters import Raster, Window
+from edgefuse.imaging.reading import ImageLike, opened
+from edgefuse.imaging.regions import Region
+from edgefuse.imaging.screen import Screen
+from edgefuse.nms import suppress
+from edgefuse.results import SourceResult
+from edgefuse.runner import Runner
+from edgefuse.scan import Scan
+from edgefuse.schema import parse
+from edgefuse.settings import SourceSettings
+from edgefuse.toolchain.build import Built, obtain_engine
+from edgefuse.toolchain.engine_file import EngineHeader
+
+DEFAULT_CONF = 0.25
+
+log = logging.getLogger(__name__)
+
+
+class Detector:
+    """Call it with an image, from any thread. `model`, `precision` and `backend` say what was loaded."""
+
+    def __init__(self, engine: Engine, header: EngineHeader, settings: SourceSettings) -> None:
+        self.model, self.precision, self.backend = header.model, header.precision, header.target["backend"]
+        self.settings = dataclasses.replace(settings, conf=DEFAULT_CONF) if settings.conf is None else settings
+        self.runner = Runner(engine)
+        self._screen = Screen((*self.model.size, self.model.channels[0]))
+        self._warm_up(engine)
+
+    @classmethod
+    def load(cls, model: StrPath, *, build: bool = True, progress: Progress | None = None, **settings: Any) -> Detector:
+        """Load a reference model by name, an ONNX model or an engine.
+
+        `settings` are the keys of a source in a pipeline file: `precision`, `backend`, `calib`, `conf`, `iou`, `tile`
+        and the rest. With `build=False`, an engine that is not yet built is an error.
+        """
+        given = {key: value for key, value in settings.items() if value is not None}
+        source = parse(SourceSettings, given | {"model": model}, "Detector.load")
+        return cls.from_engine(obtain_engine(source, build=build, progress=progress), source)
+
+    @classmethod
+    def from_engine(cls, built: Built, settings: SourceSettings) -> Detector:
+        header, plan, backend, *_ = built
+        with ExitStack() as on_failure:
+            engine = backend.load(plan, header.model.inputs, BuildOptions(dla=header.dla))
+            on_failure.callback(engine.close)
+            detector = cls(engine, header, settings)
+            on_failure.pop_all()
+        return detector
+
+    def _warm_up(self, engine: Engine) -> None:
+        """Pay for first runs and for compilation now, and not on the first real frame."""
+        for slot in range(SLOTS):
+            for buffer in engine.inputs[slot]:
+                buffer[...] = 0
+        engine.start(SLOTS - 1)
+        radiometry.warm_up()
+        self._screen.look(engine.inputs[0][0])
+        self._screen.blind_cells(), self._screen.stands_out()
+        to_image(suppress(np.zeros((1, 6), np.float32), 0.5, 0.5), Placement(0, 0, 1, 1), Window(0, 0, 1, 1))
+        engine.wait(SLOTS - 1)
+
+    def __call__(self, *images: ImageLike) -> Detections:
+        """The objects in an image (for RISNet, an RGB and an infrared one), best first, in its pixels."""
+        result = self.observe(*images)
+        for note in result.notes:
+            log.warning("%s", note)
+        return result.detections
+
+    def observe(self, *images: ImageLike) -> SourceResult:
+        """The detections, with the tiles run and skipped, the blind share and RISNet's lighting."""
+        if len(images) != len(self.model.inputs):
+            raise InputError(f"this model takes the images ({', '.join(self.model.inputs)}), but got {len(images)}")
+        with ExitStack() as files:
+            scan = self.scan(
+                [opened(image, name, files) for image, name in zip(images, self.model.inputs, strict=True)]
+            )
+            for _ in scan.steps():
+                pass
+            return scan.result(self.settings.conf or 0.0)
+
+    def scan(self, rasters: Sequence[Raster], regions: Sequence[Region] = ()) -> Scan:
+        return Scan(rasters, self.model, self.settings, self.runner, self._screen, regions)
+
+    def close(self) -> None:
+        """Free the engine. Results stay valid."""
+        with self.runner.lock:
+            self.runner.close()
+
+    def __enter__(self) -> Detector:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,145 @@
+"""The KAIST pedestrian benchmark's log-average miss rate, by the protocol of its MATLAB devkit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgefuse.errors import InputError
+from edgefuse.evaluation.coco import ResultsFile
+from edgefuse.evaluation.precision import Rows
+from edgefuse.files import StrPath, read_json
+from edgefuse.number_rows import read_rows
+from edgefuse.plots import figure
+
+FPPI_POINTS = 10 ** np.linspace(-2, 0, 9)
+_FIRST_NIGHT_FRAME = 1455
+_BOUNDS = (5, 5, 635, 507)
+_ALL, _DAY, _NIGHT = (0, math.inf), (0, _FIRST_NIGHT_FRAME - 1), (_FIRST_NIGHT_FRAME, math.inf)
+SUBSETS = {  # inclusive ranges of image id, height and occlusion
+    "all": (_ALL, (55, math.inf), (0, 1)),
+    "day": (_DAY, (55, math.inf), (0, 1)),
+    "night": (_NIGHT, (55, math.inf), (0, 1)),
+    "near": (_ALL, (115, math.inf), (0, 0)),
+    "medium": (_ALL, (45, 115), (0, 0)),
+    "far": (_ALL, (1, 45), (0, 0)),
+    "occ_none": (_ALL, (1, math.inf), (0, 0)),
+    "occ_partial": (_ALL, (1, math.inf), (1, 1)),
+    "occ_heavy": (_ALL, (1, math.inf), (2, 2)),
+}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """After each detection, best first: false positives an image, and the share of pedestrians still missed."""
+
+    fppi: Rows
+    missed: Rows
+
+    def at_points(self) -> Rows:
+        return np.append(1.0, self.missed)[np.searchsorted(self.fppi, FPPI_POINTS, side="right")]
+
+    def miss_rate(self) -> float:
+        """In percent."""
+        return float(100 * np.exp(np.log(np.maximum(self.at_points(), 1e-10)).mean()))
+
+
+def _detection(values: list[float]) -> list[float]:
+    if len(values) != 6 or not all(map(math.isfinite, values)) or min(values[3:5]) < 0 or values[0] % 1:
+        raise ValueError("expected the 6 numbers 'frame, x, y, w, h, score', with a whole frame and w, h of 0 or more")
+    return [values[0] - 1, *values[1:]]  # the file counts frames from 1
+
+
+def _read_results(path: StrPath) -> Rows:
+    """Rows of image id, x, y, w, h, score."""
+    if Path(path).suffix.lower() != ".json":
+        return np.array(read_rows(path, "frame, x, y, w, h, score", _detection)).reshape(-1, 6)
+    results = ResultsFile.read(path)
+    if results.file_names is not None or not all(isinstance(number, int) for number in results.image_ids):
+        raise InputError(f"{path}: KAIST results join by the benchmark's image ids, not by file name")
+    boxes = results.found.boxes
+    return np.column_stack([results.image_ids, boxes[:, :2], boxes[:, 2:] - boxes[:, :2], results.found.scores])
+
+
+def _read_truth(path: StrPath) -> tuple[Rows, Rows]:
+    """Image ids, and rows of image id, x, y, w, h, height, occlusion, ignore."""
+    document = read_json(path)
+    try:
+        rows = [
+            [box["image_id"], *box["bbox"], box["height"], box["occlusion"], box.get("ignore", 0)]
+            for box in document["annotations"]
+        ]
+        return np.array([image["id"] for image in document["images"]], float), np.array(rows, float).reshape(
+            len(rows), 8
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: not KAIST annotations, with a height and an occlusion a box: {error}") from error
+
+
+def _between(values: Rows, span: tuple[float, float]) -> Any:
+    return (values >= span[0]) & (values <= span[1])
+
+
+def _overlaps(found: Rows, truth: Rows) -> dict[int, list[tuple[int, float, float]]]:
+    """For each detection that touches boxes: each one's row, its IoU, and the share of the detection that it covers."""
+    touching: dict[int, list[tuple[int, float, float]]] = {}
+    for row, (frame, x, y, width, height) in enumerate(truth[:, :5].tolist()):
+        start, end = np.searchsorted(found[:, 0], [frame, frame + 1])
+        own = found[start:end, 1:5]
+        sides = np.minimum(own[:, :2] + own[:, 2:], [x + width, y + height]) - np.maximum(own[:, :2], [x, y])
+        shared, area = sides.clip(0).prod(1), own[:, 2:].prod(1)
+        for k in np.flatnonzero(shared):
+            iou = shared[k] / (area[k] + width * height - shared[k])
+            touching.setdefault(int(start + k), []).append((row, iou, shared[k] / area[k]))
+    return dict(sorted(touching.items()))
+
+
+def curves(results_path: StrPath, truth_path: StrPath) -> dict[str, Curve]:
+    """The curve of each subset that holds a pedestrian."""
+    frames, truth = _read_truth(truth_path)
+    found = _read_results(results_path)
+    if len(stray := np.setdiff1d(found[:, 0], frames)):
+        raise InputError(
+            f"{results_path}: image id {stray[0]:g} is not in {truth_path}; text files count frames from 1"
+        )
+    found = found[np.lexsort((*found[:, 1:5].T, -found[:, 5], found[:, 0]))]  # the order of the lines has no effect
+    touching, ranking = _overlaps(found, truth), np.argsort(-found[:, 5], kind="stable")
+    inside = (truth[:, 1:3] >= _BOUNDS[:2]).all(1) & (truth[:, 1:3] + truth[:, 3:5] <= _BOUNDS[2:]).all(1)
+    result = {}
+    for name, (ids, heights, occlusions) in SUBSETS.items():
+        counted = inside & (truth[:, 7] == 0) & _between(truth[:, 0], ids)
+        counted &= _between(truth[:, 5], heights) & _between(truth[:, 6], occlusions)
+        free, hit, scored = counted.copy(), np.zeros(len(found), bool), _between(found[:, 0], ids)
+        for detection, boxes in touching.items():
+            if matches := [(iou, row) for row, iou, _ in boxes if free[row] and iou >= 0.5]:
+                hit[detection], free[max(matches)[1]] = True, False
+            elif any(cover >= 0.5 and not counted[row] for row, _, cover in boxes):
+                scored[detection] = False
+        if counted.any():
+            hits = hit[ranking[scored[ranking]]]
+            result[name] = Curve(np.cumsum(~hits) / _between(frames, ids).sum(), 1 - np.cumsum(hits) / counted.sum())
+    if "all" not in result:
+        raise InputError(f"{truth_path}: holds no pedestrian of the reasonable subset")
+    return result
+
+
+def summary(subsets: Mapping[str, Curve]) -> dict[str, Any]:
+    """All in percent."""
+    return {
+        "miss_rate": {name: curve.miss_rate() for name, curve in subsets.items()},
+        "all_miss_at_fppi": (100 * subsets["all"].at_points()).tolist(),
+        "all_max_recall": float(100 * (1 - subsets["all"].missed.min(initial=1))),
+    }
+
+
+def plot_miss_rate(path: StrPath, results: Mapping[str, Curve]) -> None:
+    with figure(path) as (axes,):
+        for name, curve in results.items():
+            axes.plot(curve.fppi, curve.missed, label=f"{name} ({curve.miss_rate():.2f}%)", drawstyle="steps-post")
+        axes.set(xlim=(1e-3, 10), ylim=(0.01, 1), xscale="log", yscale="log")
+        axes.set(xlabel="false positives per image", ylabel="miss rate", title="KAIST reasonable, day and night")

@@ -1,0 +1,25 @@
+"""The graph that a back end compiles. Precision lives in it, so every back end runs the same arithmetic."""
+
+from __future__ import annotations
+
+import onnx
+
+from edgefuse.errors import EdgefuseError
+from edgefuse.toolchain.fp16 import to_fp16
+from edgefuse.toolchain.int8 import to_int8
+from edgefuse.toolchain.lint import lint
+from edgefuse.toolchain.table import Table
+
+
+def graph_for(model: onnx.ModelProto, precision: str, table: Table | None) -> bytes:
+    """`model` in a precision, checked against TensorRT's rules. INT8 needs `table`."""
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+    if precision == "int8":
+        assert table is not None
+        to_int8(result, table.ranges, table.float_layers)
+    elif precision == "fp16":
+        to_fp16(result)
+    if faults := lint(result):
+        raise EdgefuseError(f"the {precision} graph would not run correctly: {faults[0]}")
+    return bytes(result.SerializeToString())

@@ -1,0 +1,96 @@
+"""Trained weights to the portable ONNX model."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+import onnxscript.optimizer
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from edgefuse.errors import InputError
+from edgefuse.files import StrPath, write_bytes
+from edgefuse.model_info import MODEL_VERSION, ModelInfo, Sensor
+from edgefuse.schema import within
+from edgefuse.toolchain.lint import MAX_TOP_K
+from edgefuse.toolchain.model import OPSET, pack_model
+from edgefuse.training.network import ConvNorm, Network
+from edgefuse.training.weights import load_weights
+from edgefuse.training.yolov5.network import YoloV5
+
+CANDIDATES = 3000
+MAX_SIDE = 4096
+
+
+class _Portable(nn.Module):
+    """The network between uint8 NHWC images and its best rows."""
+
+    def __init__(self, network: Network, candidates: int) -> None:
+        super().__init__()
+        self.network, self.candidates = network, candidates
+        for layer in list(network.modules()):
+            if isinstance(layer, ConvNorm) and isinstance(layer.bn, nn.BatchNorm2d):
+                layer.conv, layer.bn = fuse_conv_bn_eval(layer.conv, layer.bn), nn.Identity()
+
+    def forward(self, *images: Tensor) -> tuple[Tensor, ...]:
+        # The cast comes first: TensorRT cannot transpose uint8.
+        return self.network.outputs([image.float().permute(0, 3, 1, 2) / 255 for image in images], self.candidates)
+
+
+def export(
+    weights: StrPath,
+    out: StrPath,
+    *,
+    size: tuple[int, int] = (640, 640),
+    sensor: Sensor | None = None,
+    names: Sequence[str] | None = None,
+    candidates: int = CANDIDATES,
+    screen: bool = False,
+    half: bool = False,
+) -> ModelInfo:
+    """Write a model of input `size` (height, width). A SAR model takes one channel; `half` stores weights as FP16."""
+    if any(side % 32 or not 32 <= side <= MAX_SIDE for side in size):
+        raise InputError(f"size must be multiples of 32, up to {MAX_SIDE}, not {size[0]} x {size[1]}")
+    within("candidates", candidates, 1, MAX_TOP_K)
+    trained = load_weights(weights)
+    network, count = trained.network, trained.network.design.class_count
+    names = tuple(names or trained.names or (f"class{number}" for number in range(count)))
+    if len(names) != count:
+        raise InputError(f"{weights}: has {count} classes but {len(names)} names; give them with --names")
+    # Weights that do not say what they look at, but know people, are not of a satellite: their objects outgrow tiles.
+    sensor = sensor or trained.sensor or ("ground" if "person" in (name.lower() for name in names) else None)
+    if sensor == "sar" and isinstance(network, YoloV5):
+        network.make_grey()
+    origin = Path(weights).name + (f" ({trained.chosen})" if trained.chosen else "")
+    info = ModelInfo(
+        network.architecture, names, size, network.inputs, network.channels, origin, network.float_layers,
+        sensor, screen, MODEL_VERSION,
+    )  # fmt: skip
+    write_bytes(out, pack_model(_traced(network, size, candidates), info, half))
+    return info
+
+
+def _traced(network: Network, size: tuple[int, int], candidates: int) -> onnx.ModelProto:
+    examples = tuple(torch.zeros(1, *size, channels, dtype=torch.uint8) for channels in network.channels)
+    written = io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about shapes becoming constants, as they should
+        torch.onnx.export(
+            _Portable(network, candidates).eval(), examples, written,  # type: ignore[arg-type]
+            input_names=network.inputs, output_names=network.output_names, opset_version=OPSET,
+            dynamo=False,  # the newer exporter starts at opset 18
+        )  # fmt: skip
+    model = onnx.load_model_from_string(written.getvalue())
+    for node in model.graph.node:  # tables and settings call a convolution by its layer's name
+        if node.op_type == "Conv":
+            node.name = node.input[1].removeprefix("network.").removesuffix(".weight")
+    folded: onnx.ModelProto = onnxscript.optimizer.optimize(model, input_size_limit=1 << 24, output_size_limit=1 << 24)
+    folded.ir_version = 8  # again, the newest that TensorRT 8.6 reads
+    for part in (*folded.graph.node, *folded.graph.value_info, *folded.graph.initializer):
+        part.ClearField("metadata_props")
+    return folded

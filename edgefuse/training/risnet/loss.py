@@ -1,0 +1,81 @@
+"""RISNet's box coding, and its detection and mutual-information losses."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_CENTRE_STEP, _SIZE_STEP = 0.1, 0.2
+_MAX_LOG_SIZE = 4.0
+_BEST_ANCHORS = 3
+_FOCAL_ALPHA = 0.25
+
+
+def moved(boxes: Tensor, offsets: Tensor) -> Tensor:
+    """Boxes (centre x, centre y, width, height) after predicted offsets."""
+    centre = boxes[..., :2] + offsets[..., :2] * _CENTRE_STEP * boxes[..., 2:]
+    return torch.cat([centre, boxes[..., 2:] * (offsets[..., 2:] * _SIZE_STEP).clamp(max=_MAX_LOG_SIZE).exp()], -1)
+
+
+def corners(boxes: Tensor) -> Tensor:
+    return torch.cat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
+
+
+def _offsets_to(anchors: Tensor, truth: Tensor) -> Tensor:
+    centre, size = (truth[:, :2] + truth[:, 2:]) / 2, truth[:, 2:] - truth[:, :2]
+    shift = (centre - anchors[:, :2]) / anchors[:, 2:] / _CENTRE_STEP
+    return torch.cat([shift, (size / anchors[:, 2:]).log() / _SIZE_STEP], 1)
+
+
+def _overlaps(truth: Tensor, anchors: Tensor) -> Tensor:
+    boxes = corners(anchors)
+    shared = (truth[:, None, 2:].minimum(boxes[:, 2:]) - truth[:, None, :2].maximum(boxes[:, :2])).clamp(min=0).prod(2)
+    return shared / ((truth[:, 2:] - truth[:, :2]).prod(1)[:, None] + anchors[:, 2:].prod(1) - shared)
+
+
+def stage_losses(
+    scores: Tensor, offsets: Tensor, anchors: Tensor, targets: Tensor, negative_below: float, positive_from: float
+) -> tuple[Tensor, Tensor]:
+    """One stage's focal and smooth-L1 losses, for each positive. Tensors are (image, anchor, ...)."""
+    wanted, counted = torch.zeros_like(scores), torch.ones_like(scores[..., 0])
+    regression, positives = offsets.new_zeros(()), 0
+    for image in targets[:, 0].long().unique().tolist():
+        truth = targets[targets[:, 0] == image]
+        overlaps = _overlaps(truth[:, 2:], anchors[image])
+        # Each box also claims its best anchors, however poor: a small one may reach the threshold with none.
+        best, claimed = overlaps.topk(_BEST_ANCHORS, 1)
+        overlap, owner = overlaps.scatter(1, claimed, best + (best > 0)).max(0)
+        positive = overlap >= positive_from
+        counted[image] = positive | (overlap < negative_below)
+        matched = truth[owner[positive]]
+        wanted[image, positive, matched[:, 1].long()] = 1
+        goal = _offsets_to(anchors[image, positive], matched[:, 2:])
+        regression = regression + functional.smooth_l1_loss(offsets[image, positive], goal, reduction="sum")
+        positives += len(matched)
+    right = torch.where(wanted > 0, scores, 1 - scores).clamp(min=1e-7)
+    focal = -torch.where(wanted > 0, _FOCAL_ALPHA, 1 - _FOCAL_ALPHA) * (1 - right).square() * right.log()
+    return (focal.sum(2) * counted).sum() / max(positives, 1), regression / max(positives, 1)
+
+
+class Redundancy(nn.Module):
+    """The paper's mutual-information loss (its equation 5) on one level. It is a regulariser, not an estimate."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(width, 64, 3, 2, 1), nn.LeakyReLU(), nn.Conv2d(64, 64, 3, 2, 1), nn.LeakyReLU(),
+                nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 6), nn.Tanh(),
+            )
+            for _ in range(2)
+        )  # fmt: skip
+
+    def forward(self, rgb: Tensor, infrared: Tensor) -> Tensor:
+        a, b = self.encoders[0](rgb).float(), self.encoders[1](infrared).float()
+        total = a.new_zeros(())
+        for own, other in ((a, b), (b, a)):  # each is the mean of its own Gaussian, and the other's log variance
+            divergence = (own - other + (other.exp() + (own - other).square()) / own.exp() - 1) / 2
+            total = total + functional.binary_cross_entropy_with_logits(own, other.detach().sigmoid())
+            total = total - divergence.mean()
+        return total

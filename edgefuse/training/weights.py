@@ -1,0 +1,109 @@
+"""Trained weights in and out: our safetensors, with their facts as JSON in the metadata, and the original's files."""
+
+from __future__ import annotations
+
+import ast
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from edgefuse.errors import InputError
+from edgefuse.files import StrPath, write_bytes
+from edgefuse.model_info import Sensor
+from edgefuse.schema import parse
+from edgefuse.training.network import Network
+from edgefuse.training.pickles import Record, read_pickle
+from edgefuse.training.risnet.design import Design as RisNetDesign
+from edgefuse.training.risnet.network import RisNet
+from edgefuse.training.yolov5.network import Design as YoloDesign
+from edgefuse.training.yolov5.network import YoloV5
+from edgefuse.training.yolov5.original import design_of, tensors_of
+
+WEIGHTS_VERSION = 1
+_FAMILIES: dict[str, tuple[Any, Any]] = {"yolov5": (YoloV5, YoloDesign), "risnet": (RisNet, RisNetDesign)}
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    names: tuple[str, ...] | None  # None where the file has none
+    sensor: Sensor | None = None
+    chosen: str | None = None  # which of a checkpoint's sets of weights: "ema" or "model"
+
+
+def save_weights(path: StrPath, trained: Trained) -> None:
+    network = trained.network
+    family = next(name for name, (kind, _) in _FAMILIES.items() if isinstance(network, kind))
+    facts = {"version": WEIGHTS_VERSION, "family": family, "design": asdict(network.design)}
+    facts |= {"names": trained.names, "sensor": trained.sensor}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
+    write_bytes(path, safetensors.torch.save(tensors, {"edgefuse": json.dumps(facts)}))
+
+
+def load_weights(path: StrPath) -> Trained:
+    """A checkpoint of ours or of the original YOLOv5, with its network ready for inference."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file")
+    with open(path, "rb") as file:
+        zipped = file.read(2) == b"PK" or Path(path).suffix.lower() in (".pt", ".pth")
+    content = read_pickle(path) if zipped else None
+    try:
+        return _from_checkpoint(content) if zipped else _from_safetensors(path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{path}: damaged, or not the weights of a YOLOv5 or RISNet: {cause}") from error
+
+
+def _from_checkpoint(content: Any) -> Trained:
+    holder = {"model": content} if isinstance(content, Record) or "model.24.anchors" in content else content
+    chosen = "ema" if holder.get("ema") else "model"
+    model = holder[chosen]
+    carriers = [part for part in (model, holder.get("model"), holder) if isinstance(part, dict) and part.get("names")]
+    tensors = tensors_of(model) if isinstance(model, Record) else dict(model)
+    return _original(tensors, carriers[0]["names"] if carriers else None, chosen)
+
+
+def _from_safetensors(path: StrPath) -> Trained:
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+    tensors = safetensors.torch.load_file(path)
+    if "edgefuse" not in metadata:
+        try:
+            return _original(tensors, ast.literal_eval(metadata["names"]) if "names" in metadata else None, None)
+        except SyntaxError as error:
+            raise InputError("its 'names' is not a list of class names") from error
+    facts = json.loads(metadata["edgefuse"])
+    if facts["version"] != WEIGHTS_VERSION:
+        raise InputError(f"weights format {facts['version']} is not the {WEIGHTS_VERSION} that this release reads")
+    kind, design = _FAMILIES[facts["family"]]
+    return Trained(
+        _filled(kind(parse(design, facts["design"], "design")), tensors), _names(facts["names"]), facts["sensor"]
+    )
+
+
+def _original(tensors: dict[str, Tensor], names: Any, chosen: str | None) -> Trained:
+    design, tensors = design_of(tensors)
+    return Trained(_filled(YoloV5(design), tensors), _names(names), None, chosen)
+
+
+def _names(names: Any) -> tuple[str, ...] | None:
+    if isinstance(names, dict):
+        names = [name for _, name in sorted((int(number), name) for number, name in names.items())]
+    return tuple(str(name) for name in names) if names else None
+
+
+def _filled(network: Network, tensors: dict[str, Tensor]) -> Network:
+    missing, unexpected = network.load_state_dict(tensors, strict=False)
+    if odd := [name for name in missing + unexpected if not name.endswith("num_batches_tracked")]:
+        raise InputError(f"its layers are not those of {network.architecture}: {odd[0]} and {len(odd) - 1} more differ")
+    for name, tensor in network.state_dict().items():
+        if not torch.isfinite(tensor).all():
+            raise InputError(f"{name} holds NaN or infinite values: the file is damaged, or its training diverged")
+    return network.eval()
