@@ -22,7 +22,7 @@ def numbers(values: ArrayLike, what: str) -> NDArray[np.float64]:
         raise InputError(f"{what} must be an array of numbers: {error}") from error
 
 
-def _refuse(good: NDArray[np.bool_], values: NDArray[np.float64], what: str, fault: str) -> None:
+def _refuse(good: Any, values: NDArray[np.float64], what: str, fault: str) -> None:
     if not good.all():
         index = int(np.argmin(good))
         raise InputError(f"{what} {index} ({values[index].tolist()}) {fault}")

@@ -6,9 +6,11 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefuse.backends import SLOTS, BuildOptions, Engine, Progress
 from edgefuse.detections import Detections
@@ -22,7 +24,7 @@ from edgefuse.imaging.regions import Region
 from edgefuse.imaging.screen import Screen
 from edgefuse.nms import suppress
 from edgefuse.results import SourceResult
-from edgefuse.runner import Runner
+from edgefuse.runner import Job, Runner
 from edgefuse.scan import Scan
 from edgefuse.schema import parse
 from edgefuse.settings import SourceSettings
@@ -37,7 +39,10 @@ log = logging.getLogger(__name__)
 class Detector:
     """Call it with an image, from any thread. `model`, `precision` and `backend` say what was loaded."""
 
-    def __init__(self, engine: Engine, header: EngineHeader, settings: SourceSettings) -> None:
+    def __init__(
+        self, engine: Engine, header: EngineHeader, settings: SourceSettings, file: Path | None = None
+    ) -> None:
+        self.engine_file = file
         self.model, self.precision, self.backend = header.model, header.precision, header.target["backend"]
         self.settings = dataclasses.replace(settings, conf=DEFAULT_CONF) if settings.conf is None else settings
         self.runner = Runner(engine)
@@ -57,11 +62,11 @@ class Detector:
 
     @classmethod
     def from_engine(cls, built: Built, settings: SourceSettings) -> Detector:
-        header, plan, backend, *_ = built
+        header, plan, backend, file, _ = built
         with ExitStack() as on_failure:
             engine = backend.load(plan, header.model.inputs, BuildOptions(dla=header.dla))
             on_failure.callback(engine.close)
-            detector = cls(engine, header, settings)
+            detector = cls(engine, header, settings, file)
             on_failure.pop_all()
         return detector
 
@@ -95,6 +100,22 @@ class Detector:
             for _ in scan.steps():
                 pass
             return scan.result(self.settings.conf or 0.0)
+
+    def fingerprint(self) -> NDArray[np.float64]:
+        """A summary of the engine's raw output for a fixed pattern. It changes if weights are corrupted in memory."""
+        job, outputs, noise = Job(), [], np.random.default_rng(0)
+        with self.runner.lock:
+            for buffer in self.runner.free_inputs():
+                height, width, channels = buffer.shape
+                buffer[...] = 0
+                for side in (2, 8, 32):  # blocks of the sizes that each of the network's levels responds to
+                    blocks = noise.integers(0, 85, (height // side, width // side, channels), np.uint8)
+                    buffer += blocks.repeat(side, 0).repeat(side, 1)
+            self.runner.start(job, lambda output: outputs.append(np.sort(output["detections"], axis=0)))
+            self.runner.finish(job)
+        if job.error is not None:
+            raise job.error
+        return np.array([part.mean(0, np.float64) for part in np.array_split(outputs[0], min(16, len(outputs[0])))])
 
     def scan(self, rasters: Sequence[Raster], regions: Sequence[Region] = ()) -> Scan:
         return Scan(rasters, self.model, self.settings, self.runner, self._screen, regions)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import fcntl
+import hashlib
 import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ StrPath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2 << 30
 MAX_YAML_BYTES = 1 << 20
+_SEAL_BYTES = 32
 
 
 def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -69,6 +72,11 @@ def read_yaml(path: StrPath) -> Any:
         raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "edgefuse"
+    return Path(os.environ.get("EDGEFUSE_CACHE") or default)
+
+
 def sync_folder(folder: StrPath) -> None:
     """Make the renames in a folder survive a power cut."""
     handle = os.open(folder, os.O_RDONLY)
@@ -76,6 +84,18 @@ def sync_folder(folder: StrPath) -> None:
         os.fsync(handle)
     finally:
         os.close(handle)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other threads and processes that do the same out of a folder. The lock dies with its holder."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # on a read-only disk there is nothing to guard
+            folder.mkdir(parents=True, exist_ok=True)
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager
@@ -111,3 +131,22 @@ def write_bytes(path: StrPath, data: bytes, *, durable: bool = True) -> None:
 def write_json(path: StrPath, value: Any, *, indent: int | None = None, durable: bool = True) -> None:
     """Write strict JSON (no NaN) whole or not at all."""
     write_bytes(path, (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode(), durable=durable)
+
+
+def write_sealed(path: StrPath, data: bytes) -> None:
+    """Write data followed by its SHA-256, for files whose reader would not notice a flipped bit."""
+    write_bytes(path, data + hashlib.sha256(data).digest())
+
+
+def read_sealed(path: StrPath) -> memoryview:
+    """The data of `write_sealed`, once it has been checked."""
+    data = memoryview(read_bytes(path))
+    if hashlib.sha256(data[:-_SEAL_BYTES]).digest() != data[-_SEAL_BYTES:]:
+        raise InputError(f"{path}: damaged or cut off (checksum mismatch)")
+    return data[:-_SEAL_BYTES]
+
+
+def starts_with(path: StrPath, magic: bytes) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(magic)) == magic
+    return False

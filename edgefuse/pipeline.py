@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from edgefuse.backends import Progress
@@ -15,11 +17,18 @@ from edgefuse.files import StrPath
 from edgefuse.frame import Frame, check_inputs
 from edgefuse.fusion.fuse import warm_up
 from edgefuse.imaging.regions import load_region
+from edgefuse.reference import reference_models
 from edgefuse.results import Result
 from edgefuse.settings import PipelineSettings, SourceSettings, load_settings
 from edgefuse.toolchain.build import obtain_engine
+from edgefuse.toolchain.engine_file import is_engine
 
 CANDIDATE_CONF = 0.02  # faint looks reach fusion, where two of them may make one ship
+
+
+def names_a_model(name: str) -> bool:
+    """Whether this is a model or an engine, and so one for `Pipeline.of_model`."""
+    return name in reference_models() or name.lower().endswith(".onnx") or is_engine(Path(name))
 
 
 class Pipeline:
@@ -27,7 +36,8 @@ class Pipeline:
 
     def __init__(self, settings: PipelineSettings, *, build: bool = True, progress: Progress | None = None) -> None:
         self.settings, self.inputs = settings, settings.inputs
-        self.bundle: str | None = None
+        self.bundle: str | None = None  # its identity, if this came from one
+        self.fallback: str | None = None  # why the active slot gave way to the other, if it did
         self.detectors: dict[str, Detector] = {}
         self._closed = False
         masks = ((settings.land_mask, False), (settings.area_of_interest, True))
@@ -57,14 +67,9 @@ class Pipeline:
         source. With `build=False`, an engine that is not yet built is an error.
         """
 
-        def load(file: StrPath | None, **more: Any) -> Pipeline:
-            return cls(load_settings(file).overridden(**more).overridden(**overrides), build=build, progress=progress)
-
-        if path is None or not is_bundled(path):
-            return load(path)
-        pipeline, identity = open_bundled(path, load)
-        pipeline.bundle = identity
-        return pipeline
+        if path is not None and is_bundled(path):
+            return open_bundled(Path(path), partial(cls, build=build, progress=progress), overrides)
+        return cls(load_settings(path).overridden(**overrides), build=build, progress=progress)
 
     @classmethod
     def of_model(cls, model: StrPath, *, progress: Progress | None = None, **overrides: Any) -> Pipeline:
@@ -73,6 +78,14 @@ class Pipeline:
         (source,) = settings.sources.values()
         inputs = obtain_engine(source, progress=progress).header.model.inputs
         return cls(settings.overridden(inputs=inputs), progress=progress)
+
+    def input_channels(self) -> dict[str, int]:
+        """For each input, the most channels that any source takes of it."""
+        channels: dict[str, int] = {}
+        for source, detector in self.detectors.items():
+            for name, count in zip(self.settings.inputs_of(source), detector.model.channels, strict=True):
+                channels[name] = max(count, channels.get(name, 0))
+        return channels
 
     def __call__(self, *, progress: Progress | None = None, **inputs: Any) -> Result:
         """Detect and fuse one frame. Inputs are arrays (RGB order), Rasters, paths or lists of band files.

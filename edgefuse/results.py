@@ -62,7 +62,7 @@ class SourceResult:
     def to_dict(self) -> dict[str, Any]:
         if self.status == "failed":
             return {"status": self.status, "reason": self.reason}
-        facts = {"status": self.status, "count": len(self.detections), "capped": self.detections.capped}
+        facts: dict[str, Any] = {"status": self.status, "count": len(self.detections), "capped": self.detections.capped}
         facts |= {"blind": round(self.blind, 4), "tiles": self.tiles, "skipped": self.skipped}
         facts["shift"] = [round(value, 2) for value in self.shift]
         if self.lighting:

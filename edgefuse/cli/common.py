@@ -83,6 +83,16 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def print_facts(facts: Any) -> None:
+    import yaml
+
+    plain = json.loads(json.dumps(facts))
+    flat = not any(isinstance(value, dict | list) for value in plain.values())
+    print(
+        yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=False if flat else None), end=""
+    )
+
+
 def print_table(rows: Sequence[Sequence[object]]) -> None:
     """The first column to the left, the others to the right."""
     cells = [

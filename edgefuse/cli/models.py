@@ -163,7 +163,8 @@ def build(arguments: Arguments) -> None:
 
 
 def _build_one(source: Any, folder: Path | None, arguments: Arguments) -> str:
-    from edgefuse.toolchain.build import Built, is_engine, obtain_engine
+    from edgefuse.toolchain.build import Built, obtain_engine
+    from edgefuse.toolchain.engine_file import is_engine
 
     def approve(built: Built) -> None:
         if arguments.check:

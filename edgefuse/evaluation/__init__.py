@@ -1,0 +1,1 @@
+"""Scoring against truth: AP, miss rate and curves."""

@@ -1,0 +1,1 @@
+"""Pairing boxes and combining their evidence. It knows only boxes and scores."""

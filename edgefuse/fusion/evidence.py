@@ -28,12 +28,12 @@ def paper_rule(masses: Floats, out: Floats) -> float:
         for k in range(hypotheses):
             theta -= _weighted(masses, i, k)
         theta = max(theta, 0.0)
-        total = out[hypotheses] * theta
+        total = float(out[hypotheses]) * theta
         for k in range(hypotheses):
             mass = _weighted(masses, i, k)
             out[k] = out[k] * (mass + theta) + out[hypotheses] * mass
             total += out[k]
-        out[hypotheses] *= theta
+        out[hypotheses] = out[hypotheses] * theta
         # The weights keep this above 0: sources that contradict each other outright are both left with only Theta.
         for k in range(hypotheses + 1):
             out[k] /= total

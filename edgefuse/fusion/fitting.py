@@ -192,9 +192,7 @@ def _trials(settings: FusionSettings, stage: str) -> Iterator[FusionSettings]:
                 sources = {**equal, name: replace(trust, box_weight=weight)}
                 yield replace(settings, position_from=name, displaced=displaced, sources=sources)
     elif stage == "pairs":
-        yield from (
-            replace(settings, decay=decay, gate=gate) for decay in (0.5, 1.0, 2.0) for gate in (0.08, 0.2, 0.4)
-        )
+        yield from (replace(settings, decay=decay, gate=gate) for decay in (0.5, 1.0, 2.0) for gate in (0.08, 0.2, 0.4))
     elif stage == "displaced":
         yield from (replace(settings, displaced=displaced) for displaced in (0.15, 0.3, 0.8))
     else:

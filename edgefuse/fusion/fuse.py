@@ -97,7 +97,8 @@ def _prepared(config: FusionSettings, given: tuple[str, ...]) -> tuple[tuple[str
     settings[[targets.AGREEMENT, targets.CLOSENESS]] = config.agreement, config.closeness
     trusts = [config.sources.get(name, SourceTrust()) for name in names]
     trust = [
-        [*(one.calibration or (1, 0)), one.reliability, one.silence, one.box_weight, *one.offset, *one.scale] for one in trusts
+        [*(one.calibration or (1, 0)), one.reliability, one.silence, one.box_weight, *one.offset, *one.scale]
+        for one in trusts
     ]
     return names, settings, np.array(trust, np.float64), unit
 

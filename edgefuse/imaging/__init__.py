@@ -1,0 +1,1 @@
+"""Reading images, radiometry, tiles and coordinates."""

@@ -32,7 +32,7 @@ def open_raster(image: ImageLike, name: str = "image") -> Raster:
     """An array, a file, or a list of band files as a Raster. `name` stands for an array in errors."""
     if isinstance(image, np.ndarray):
         if isinstance(image, np.ma.MaskedArray):
-            image = image.astype(np.result_type(image.dtype, np.float32)).filled(np.nan)
+            image = np.ma.filled(image.astype(np.result_type(image.dtype, np.float32)), np.nan)
         return Raster(image, name=name)
     if isinstance(image, Raster):
         return image

@@ -105,7 +105,7 @@ class _Mask(Region):
 
     def _contains(self, image: Raster, points: Points) -> NDArray[np.bool_]:
         cells = np.floor(self._on_mask(image, points)).astype(int)
-        on_mask = ((cells >= 0) & (cells < self._size)).all(1)
+        on_mask = np.asarray(((cells >= 0) & (cells < self._size)).all(1))
         return np.array(
             [on and self._inside(cell, cell + 1).all() for cell, on in zip(cells, on_mask, strict=True)], bool
         )

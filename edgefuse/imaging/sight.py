@@ -35,7 +35,7 @@ class Sight:
 
     def hides(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
         """For (N, 2) x, y pixels, whether the sensor had no view of them."""
-        inside = ((points >= 0) & (points < self._size)).all(1)
+        inside = np.asarray(((points >= 0) & (points < self._size)).all(1))
         column, row = (points[inside] * self._scale).astype(np.intp).T
         hidden = ~inside
         hidden[inside] = self._blind[row, column]

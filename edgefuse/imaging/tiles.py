@@ -69,7 +69,7 @@ def join_tiles(seen: Sequence[tuple[Window, Rows]], shape: tuple[int, int]) -> R
     for tile in np.unique(tile_of):
         own = slice(first[tile], first[tile + 1])
         shared = np.hstack([np.maximum(tiles[:, :2], tiles[tile, :2]), np.minimum(tiles[:, 2:], tiles[tile, 2:])])
-        for other in np.flatnonzero((shared[:, 2:] > shared[:, :2]).all(1)):
+        for other in np.flatnonzero((shared[:, 2:] > shared[:, :2]).all(1)).tolist():
             if other != tile:
                 seen_whole_elsewhere[own] |= _inside(rows[own], inner[other : other + 1])
             if other > tile:

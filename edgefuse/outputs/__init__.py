@@ -1,0 +1,1 @@
+"""Frames from the command line, and the files written for them."""

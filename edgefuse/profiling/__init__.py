@@ -1,0 +1,1 @@
+"""Latency, power and the state of the board."""

@@ -1,0 +1,1 @@
+"""From a model to an engine. It needs onnx to build, and never torch."""

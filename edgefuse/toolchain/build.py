@@ -6,24 +6,22 @@ Finding an engine that is already built needs only hashes, so onnx is imported j
 from __future__ import annotations
 
 import dataclasses
-import fcntl
 import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from edgefuse.backends import Backend, BackendName, BuildOptions, Progress, choose_backend
 from edgefuse.errors import EdgefuseError, InputError, suggest
-from edgefuse.files import StrPath, read_bytes, write_bytes
+from edgefuse.files import StrPath, cache_folder, locked, read_bytes
 from edgefuse.model_info import Precision
 from edgefuse.reference import reference_models
 from edgefuse.schema import within
-from edgefuse.toolchain.engine_file import MAGIC, EngineHeader, check_target, pack_engine, read_engine
+from edgefuse.toolchain.engine_file import EngineHeader, check_target, is_engine, read_engine, write_engine
 from edgefuse.toolchain.table import Table
 
 GRAPH_REVISION = 1  # raise it whenever the same model and table would give another graph
@@ -76,17 +74,6 @@ class Built(NamedTuple):
     fresh: bool  # whether this call built it
 
 
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "edgefuse"
-    return Path(os.environ.get("EDGEFUSE_CACHE") or default)
-
-
-def is_engine(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC or path.suffix.lower() == ".engine"
-    return False
-
-
 def model_and_table(settings: EngineSettings, precision: str) -> tuple[bytes, str, Table | None]:
     """The model's bytes and their hash and, for INT8, its table, checked against them."""
     model_path, table_path = settings.files()
@@ -133,7 +120,7 @@ def obtain_engine(
         return Built(*kept, backend, path, False)
     if not build:
         raise InputError(f"{model_path}: its {precision} engine {path} is missing, stale or damaged: 'edgefuse build'")
-    with _building_alone(path.parent):
+    with locked(path.parent):  # one build at a time: two could exhaust a board's memory
         if kept := _kept(path, key):  # another process built it while we waited
             return Built(*kept, backend, path, False)
         from edgefuse.toolchain.graphs import graph_for
@@ -150,7 +137,7 @@ def obtain_engine(
         if approve:
             approve(Built(header, plan, backend, None, True))
         try:
-            write_bytes(path, pack_engine(header, plan))
+            write_engine(path, header, plan)
         except EdgefuseError as error:
             log.warning("%s; the engine runs from memory, and will be built again at the next start", error)
             return Built(header, plan, backend, None, True)
@@ -177,15 +164,3 @@ def _kept(path: Path, key: str) -> tuple[EngineHeader, bytes] | None:
         log.warning("%s", error)
         return None
     return (header, plan) if header.key == key else None
-
-
-@contextmanager
-def _building_alone(folder: Path) -> Iterator[None]:
-    """One build at a time in a folder, between processes too; two at once could exhaust a board's memory."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # on a read-only disk there is nothing to share
-            folder.mkdir(parents=True, exist_ok=True)
-            handle = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, handle)
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        yield

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from edgefuse.backends import Progress, openvino
 from edgefuse.errors import EdgefuseError, InputError, suggest
 from edgefuse.files import StrPath, read_bytes
-from edgefuse.fusion.matching import Rows, match
-from edgefuse.fusion.similarity import IOU, Metric
+from edgefuse.fusion.agreement import agreement
+from edgefuse.fusion.matching import Rows
 from edgefuse.imaging.reading import ImageLike, opened
 from edgefuse.imaging.scene import Pixels
 from edgefuse.imaging.views import Views, ViewSettings, fill
@@ -31,7 +31,7 @@ from edgefuse.toolchain.table import COLLAPSE_BELOW, DRIFT_BELOW, TABLE_VERSION,
 
 DEFAULT_IMAGES = 200
 _CHECK_IMAGES = 32
-_SURE, _FAINT = 0.25, 0.02
+_FAINT = 0.02
 
 log = logging.getLogger(__name__)
 
@@ -67,23 +67,6 @@ def _run(engine: openvino.OpenVinoEngine, images: list[Pixels]) -> dict[str, NDA
         buffer[...] = image
     engine.start(0)
     return engine.wait(0)
-
-
-def agreement(reference: Sequence[Rows], other: Sequence[Rows]) -> float | None:
-    """From 0 to 1: the share of their scores that two sets of detections have in common, box by box.
-
-    Only boxes that either is sure of count. None if the reference has none.
-    """
-    if not any((rows[:, 4] >= _SURE).any() for rows in reference):
-        return None
-    shared = total = 0.0
-    for ours, theirs in zip(reference, other, strict=True):
-        partner = match(ours, theirs, Metric(IOU, 1.0, 1.0, False, 0.5), True)
-        partners = np.append(theirs[:, 4], 0)[partner]
-        high = np.append(np.maximum(ours[:, 4], partners), np.delete(theirs[:, 4], partner[partner >= 0]))
-        shared += np.minimum(ours[:, 4], partners)[high[: len(ours)] >= _SURE].sum()
-        total += high[high >= _SURE].sum()
-    return float(shared / total)
 
 
 def calibrate(

@@ -7,21 +7,21 @@ Integers are little-endian.
 
 from __future__ import annotations
 
-import hashlib
 import json
+import os
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgefuse.errors import InputError
-from edgefuse.files import StrPath, read_bytes
+from edgefuse.files import StrPath, read_sealed, starts_with, write_sealed
 from edgefuse.model_info import ModelInfo, Precision
 from edgefuse.schema import parse, plain
 
 MAGIC = b"EDGEFUSE"
 ENGINE_VERSION = 1
 _LEAD = struct.Struct("<8sII")
-_DIGEST_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,21 @@ class EngineHeader:
     dla: int | None = None
 
 
-def pack_engine(header: EngineHeader, plan: bytes) -> bytes:
+def write_engine(path: StrPath, header: EngineHeader, plan: bytes) -> None:
     text = json.dumps(plain(header)).encode()
-    body = _LEAD.pack(MAGIC, ENGINE_VERSION, len(text)) + text + plan
-    return body + hashlib.sha256(body).digest()
+    write_sealed(path, _LEAD.pack(MAGIC, ENGINE_VERSION, len(text)) + text + plan)
+
+
+def is_engine(path: Path) -> bool:
+    """By its first bytes or, in case those are damaged, by its name."""
+    return starts_with(path, MAGIC) or path.suffix.lower() in (".engine", ".plan", ".trt")
 
 
 def read_engine(path: StrPath) -> tuple[EngineHeader, bytes]:
     """An engine's header and plan, once its checksum has passed: back ends trust the plans that they are given."""
-    data = memoryview(read_bytes(path))
-    if len(data) < _LEAD.size + _DIGEST_BYTES or data[: len(MAGIC)] != MAGIC:
+    if os.path.isfile(path) and not starts_with(path, MAGIC):
         raise InputError(f"{path}: not an edgefuse engine, or damaged at its start; make one with 'edgefuse build'")
-    if hashlib.sha256(data[:-_DIGEST_BYTES]).digest() != data[-_DIGEST_BYTES:]:
-        raise InputError(f"{path}: the engine is damaged or cut off (checksum mismatch); rebuild it")
+    data = read_sealed(path)
     _, version, length = _LEAD.unpack_from(data)
     if version != ENGINE_VERSION:
         raise InputError(f"{path}: engine format {version} is not the {ENGINE_VERSION} that this release reads")
@@ -58,7 +60,7 @@ def read_engine(path: StrPath) -> tuple[EngineHeader, bytes]:
         fields = json.loads(bytes(data[_LEAD.size : end]))
     except ValueError as error:
         raise InputError(f"{path}: the engine's header is not valid JSON: {error}") from error
-    return parse(EngineHeader, fields, str(path)), bytes(data[end:-_DIGEST_BYTES])
+    return parse(EngineHeader, fields, str(path)), bytes(data[end:])
 
 
 def check_target(path: StrPath, header: EngineHeader, here: Mapping[str, str]) -> None:

@@ -1,0 +1,1 @@
+"""Networks, checkpoints, export and the trainer: the only part that uses torch."""

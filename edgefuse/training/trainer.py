@@ -133,7 +133,7 @@ class _Run:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             losses = self.network.losses(_network_inputs(self.network, images), targets)
         losses["range"] = self.settling.penalty() if self.settling else torch.zeros(())
-        (sum(losses.values()) * self.recipe.batch).backward()
+        (sum(losses.values(), torch.zeros(())) * self.recipe.batch).backward()
         if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM).isfinite():
             raise EdgefuseError(f"training diverged at step {self.step}; train into a new folder at a lower --rate")
         for optimizer in self.optimizers:
