@@ -78,7 +78,7 @@ class Detector:
         engine.start(SLOTS - 1)
         radiometry.warm_up()
         self._screen.look(engine.inputs[0][0])
-        self._screen.blind_cells(), self._screen.stands_out()
+        self._screen.blind_cells(), self._screen.contrast(None, 1.0)
         to_image(suppress(np.zeros((1, 6), np.float32), 0.5, 0.5), Placement(0, 0, 1, 1), Window(0, 0, 1, 1))
         engine.wait(SLOTS - 1)
 

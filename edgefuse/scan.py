@@ -12,8 +12,9 @@ from edgefuse.detections import Detections
 from edgefuse.imaging.letterbox import Placement, to_image
 from edgefuse.imaging.rasters import Raster, Window
 from edgefuse.imaging.regions import Region
-from edgefuse.imaging.scene import Missing
-from edgefuse.imaging.screen import SIGHT_CELL_PX, Screen
+from edgefuse.imaging.scene import Missing, Pixels
+from edgefuse.imaging.screen import OBVIOUS, SIGHT_CELL_PX, Screen
+from edgefuse.imaging.sheet import CHIP_PX, MIN_TILES, Sheet
 from edgefuse.imaging.sight import Sight
 from edgefuse.imaging.tiles import Rows, join_tiles
 from edgefuse.imaging.views import Views, fill
@@ -50,6 +51,10 @@ class Scan(Job):
             regions,
         )
         self._screening = model.screen if settings.screen is None else settings.screen
+        self._screening &= len(rasters) == 1  # a second camera may see what the first cannot
+        many = len(self.views.windows) >= MIN_TILES and min(model.size) >= 2 * CHIP_PX
+        self._sheet = Sheet(model.size) if self._screening and many else None
+        self._recalled: list[Window] = []
         window = self.views.windows[0]
         self.sight = Sight(
             self.image.shape, SIGHT_CELL_PX * max(window.height / model.size[0], window.width / model.size[1])
@@ -65,13 +70,14 @@ class Scan(Job):
             if self.error is None:
                 began, booked = perf_counter(), self.engine_s + self.after_s
                 try:
-                    self._start(window)
+                    self._start(window, screened=False)
+                    self._follow_up(last=window is self.views.windows[-1])
                 except Exception as error:  # one source's fault must not take down the others
                     self.error = error
                 self.before_s += perf_counter() - began - (self.engine_s + self.after_s - booked)
             yield
 
-    def _start(self, window: Window) -> None:
+    def _start(self, window: Window, screened: bool) -> None:
         if any(region.rules_out(self.image, window) for region in self._regions):
             return
         images, missing = self.views.read(window)
@@ -82,13 +88,40 @@ class Scan(Job):
         with self._runner.lock:
             buffers = self._runner.free_inputs()
             left, top, width, height = at = fill(buffers, images, window)
-            optical = self.views.sensor == "optical"
-            if (optical or self._screening) and self._screen.look(buffers[0][top : top + height, left : left + width]):
-                if optical and (blind := self._screen.blind_cells()).any():
-                    self.sight.mark(window, blind)
-                if self._screening and not self._screen.stands_out():
-                    return
-            self._runner.start(self, partial(self._receive, window, at, missing))
+            if screened or self._worth_running(window, buffers[0][top : top + height, left : left + width]):
+                self._runner.start(self, partial(self._receive, window, at, missing))
+
+    def _worth_running(self, window: Window, tile: Pixels) -> bool:
+        """Note where the sensor is blind. A tile with only a few faint specks is left to a sheet of close-ups."""
+        optical = self.views.sensor == "optical"
+        if not (optical or self._screening) or not self._screen.look(tile):
+            return True
+        if optical and (blind := self._screen.blind_cells()).any():
+            self.sight.mark(window, blind)
+        if not self._screening:
+            return True
+        enough = 1.0 if self._sheet is None else OBVIOUS
+        cells = self._screen.contrast(self.views.sensor, enough)
+        if cells.max() >= enough:
+            return True
+        return self._sheet is not None and not self._sheet.take(window, tile, cells >= 1)
+
+    def _follow_up(self, last: bool) -> None:
+        """Run the sheet when it is full, and then, whole, each tile in whose close-ups it found anything."""
+        if self._sheet is None:
+            return
+        with self._runner.lock:
+            while self._sheet.is_due(last):
+                tiles = self._sheet.draw(self._runner.free_inputs()[0])
+                self._runner.start(self, partial(self._receive_sheet, tiles))
+            if last:
+                self._runner.finish(self)
+        while self._recalled:
+            self._start(self._recalled.pop(), screened=True)
+
+    def _receive_sheet(self, tiles: list[Window], outputs: Outputs) -> None:
+        assert self._sheet is not None
+        self._recalled += self._sheet.hits(tiles, outputs["detections"], self._settings.conf or 0.0)
 
     def _receive(self, window: Window, at: Placement, missing: Missing, outputs: Outputs) -> None:
         candidates, conf = outputs["detections"], self._settings.conf or 0.0
@@ -109,7 +142,7 @@ class Scan(Job):
         if self.error is not None:
             raise self.error
         began = perf_counter()
-        rows = join_tiles(self._seen, self.image.shape)
+        rows = join_tiles(sorted(self._seen, key=lambda seen: seen[0]), self.image.shape)
         for region in self._regions:
             rows = rows[region.keeps(self.image, centres(rows))]
         if len(rows) > (most := self._settings.max_detections):

@@ -11,11 +11,12 @@ from edgefuse.jit import kernel
 Pixels = NDArray[np.uint8]
 
 SIGHT_CELL_PX = 16
-_CONTRAST_CELL_PX = 64
+CONTRAST_CELL_PX = 64
 _CLOUD_GREY, _CLOUD_SPREAD, _NIGHT_GREY = 185, 40, 3
-# At blocks of 8 and then 4 px, a block stands out by this many deviations of the sea, and this many grey levels.
-_LEVELS = ((8, 5.0, 4.0), (4, 6.0, 6.0))
-_ROUGH_GREY = 12.0  # at blocks of 8 px no sea deviates this much: it is land, or a ship that fills the tile
+# For blocks of 8 and then 4 px: a block stands out by this many deviations of the sea around it and this many grey
+# levels; and no sea deviates by the last figure, so that is land, or a ship that fills the view.
+_LIMITS = {"sar": ((8, 6.0, 14.0, 20.0), (4, 7.0, 24.0, 255.0)), None: ((8, 5.0, 6.0, 14.0), (4, 6.0, 9.0, 255.0))}
+OBVIOUS = 2.5  # times the limits
 
 
 class Screen:
@@ -42,13 +43,17 @@ class Screen:
         """For an optical tile, the cells of SIGHT_CELL_PX that are opaque cloud (bright, grey, smooth) or night."""
         return _blind(self._means[8], SIGHT_CELL_PX // 8)
 
-    def stands_out(self) -> bool:
-        """Whether any block is brighter or darker than the sea's own roughness explains."""
-        for block_px, deviations, grey in _LEVELS:
-            rough = _ROUGH_GREY if block_px == 8 else 255.0
-            if _stands_out(self._means[block_px], _CONTRAST_CELL_PX // block_px, deviations, grey, rough):
-                return True
-        return False
+    def contrast(self, sensor: str | None, enough: float) -> NDArray[np.float64]:
+        """For each cell of about CONTRAST_CELL_PX, its boldest block as a multiple of what the sea's roughness explains.
+
+        Below 1 nothing stands out. It looks no closer once any cell has reached `enough`.
+        """
+        height, width, _ = self._means[8].shape
+        cells = np.zeros((max(1, 8 * height // CONTRAST_CELL_PX), max(1, 8 * width // CONTRAST_CELL_PX)))
+        for block_px, deviations, grey, rough in _LIMITS.get(sensor, _LIMITS[None]):
+            if _contrast(self._means[block_px], deviations, grey, rough, cells) >= enough:
+                break
+        return cells
 
 
 @kernel
@@ -66,9 +71,9 @@ def _blind(means: Pixels, side: int) -> NDArray[np.bool_]:
 
 
 @kernel
-def _stands_out(means: Pixels, side: int, deviations: float, grey: float, rough: float) -> bool:
+def _contrast(means: Pixels, deviations: float, grey: float, rough: float, cells: NDArray[np.float64]) -> float:
     height, width, bands = means.shape
-    rows, columns = max(1, height // side), max(1, width // side)
+    rows, columns = cells.shape
     spread, peak = np.empty((bands, rows * columns)), np.empty((bands, rows * columns))
     lines = means.reshape(height, width * bands)
     total, square = np.empty(width * bands, np.int32), np.empty(width * bands, np.int32)
@@ -93,10 +98,12 @@ def _stands_out(means: Pixels, side: int, deviations: float, grey: float, rough:
                 mean = first / count
                 spread[band, row * columns + column] = max(second / count - mean * mean, 0.0) ** 0.5
                 peak[band, row * columns + column] = max(most - mean, mean - least)
+    boldest = 0.0
     for band in range(bands):
-        # A ship swells its own cell's deviation, so that is held to the tile's usual one.
-        usual = spread[band].mean()
+        usual = spread[band].mean()  # a ship swells its own cell's deviation, so that is held to the tile's usual one
         for cell in range(rows * columns):
-            if spread[band, cell] > rough or peak[band, cell] > max(grey, deviations * min(spread[band, cell], usual)):
-                return True
-    return False
+            bold = peak[band, cell] / max(grey, deviations * min(spread[band, cell], usual))
+            bold = max(bold, OBVIOUS) if spread[band, cell] > rough else bold
+            cells[cell // columns, cell % columns] = max(cells[cell // columns, cell % columns], bold)
+            boldest = max(boldest, bold)
+    return boldest

@@ -20,7 +20,7 @@ def plan_tiles(shape: tuple[int, int], tile: tuple[int, int], overlap: int) -> l
     """The fewest tiles, evenly spread and row by row, that cover a scene with at least `overlap` between them."""
 
     def starts(side: int, size: int) -> list[int]:
-        count = max(1, math.ceil((side - size) / max(size - overlap, size // 4)) + 1)
+        count = max(1, math.ceil((side - size) / max(size - overlap, size // 4, 1)) + 1)
         return [round(step * (side - size) / max(count - 1, 1)) for step in range(count)]
 
     height, width = min(tile[0], shape[0]), min(tile[1], shape[1])

@@ -1,0 +1,172 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from edgefuse import Detector, InputError, Pipeline
+from edgefuse.backends import BuildOptions
+from edgefuse.backends.tensorrt_build import build_plan
+from edgefuse.datasets import Dataset
+from edgefuse.imaging.lighting import lighting_class
+from edgefuse.simulation import simulate
+from edgefuse.toolchain.graphs import graph_for
+from edgefuse.toolchain.int8 import scale_groups
+from edgefuse.toolchain.model import read_model
+from edgefuse.toolchain.table import Table
+from edgefuse.training.crops import Crops
+from edgefuse.training.export import export
+from edgefuse.training.recipe import Recipe
+from edgefuse.training.risnet.design import Design
+from edgefuse.training.risnet.network import RisNet
+from edgefuse.training.risnet.streams import Attention
+from edgefuse.training.trainer import train
+from edgefuse.training.weights import Trained, load_weights, save_weights
+from edgefuse.training.yolov5.loss import assign
+from tests.doubles.models import sea
+
+
+@pytest.fixture
+def dataset(save, tmp_path):
+    """Simulated scenes of one ship each, with the radar's look as the infrared."""
+    for number in range(40):
+        scene, split = simulate(number, 128, 1), "train" if number < 32 else "val"
+        save(f"images/{split}/{number}.png", scene.optical)
+        save(f"heat/{split}/{number}.png", scene.sar)
+        x1, y1, x2, y2 = scene.boxes[0] / 128
+        (label := tmp_path / f"labels/{split}/{number}.txt").parent.mkdir(parents=True, exist_ok=True)
+        label.write_text(f"0 {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}")
+    (tmp_path / "data.yaml").write_text("train: images/train\nval: images/val\ninfrared: heat\nnames: [ship]")
+    return tmp_path / "data.yaml"
+
+
+def test_a_tiny_model_learns_to_detect_and_runs_in_int8(cli, dataset, tmp_path):
+    run, model, table = tmp_path / "run", tmp_path / "m.onnx", tmp_path / "t.json"
+    cli(
+        "train",
+        "yolov5n",
+        "--data",
+        dataset,
+        "--out",
+        run,
+        *["--steps", "250", "--size", "128", "--crop", "96", "--batch", "8", "--checks", "1"],
+    )
+    cli("export", run / "best.safetensors", "--size", 128, "--out", model)
+    cli("calibrate", model, dataset, "--out", table)
+    cli("detect", model, tmp_path / "images/val", "--calib", table, "--conf", 0.01, "--out", tmp_path / "out")
+    assert cli("eval", tmp_path / "out/coco.json", "--truth", dataset, "--json").json["ap50"] > 0.6
+    assert (run / "curves.png").exists()
+    cli("train", "yolov5n", "--data", dataset, "--out", tmp_path / "tuned", "--weights", run / "best.safetensors",
+        *["--steps", "2", "--size", "128", "--crop", "96", "--rate", "1e-5", "--checks", "1"])  # fmt: skip
+    assert json.loads((tmp_path / "tuned/history.json").read_text())[-1]["ap50"] > 0.4
+
+
+def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path):
+    recipe = Recipe.for_architecture("yolov5n", steps=9, checks=3, size=64, batch=2)
+
+    def kill(_, step, __):
+        if step == 5:
+            raise KeyboardInterrupt
+
+    train([dataset], tmp_path / "whole", recipe)
+    with pytest.raises(KeyboardInterrupt):
+        train([dataset], tmp_path / "broken", recipe, kill)
+    steps = []
+    train([dataset], tmp_path / "broken", recipe, lambda _, step, __: steps.append(step))
+    assert steps == [4, 5, 6, 7, 8, 9]
+    assert (tmp_path / "whole/last.safetensors").read_bytes() == (tmp_path / "broken/last.safetensors").read_bytes()
+    with pytest.raises(InputError, match="other seed"):
+        train([dataset], tmp_path / "whole", Recipe(**vars(recipe) | {"seed": 1}))
+
+
+def test_boxes_follow_their_ships_through_every_crop_and_flip(save, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefuse.training.crops.change_look", lambda image, *_: image)
+    save("images/a.png", sea((200, 300), [(200, 40, 260, 70)], 0, 255))
+    (tmp_path / "images/a.txt").write_text(f"0 {230 / 300} {55 / 200} 0.2 0.15")
+    (tmp_path / "images").rename(tmp_path / "all")
+    (tmp_path / "data.yaml").write_text("train: all\nnames: [ship]")
+    crops = Crops(Dataset(tmp_path / "data.yaml").split("train"), Recipe("yolov5n", sensor="sar", size=320, crop=128))
+    for images, rows in map(crops.__getitem__, range(5)):
+        for number, _, x1, y1, x2, y2 in rows.round().int().tolist():
+            assert images[number, y1:y2, x1:x2].float().mean() > 200
+
+
+def test_a_target_goes_to_its_cell_and_the_two_nearest_for_each_anchor_of_its_shape():
+    anchors = torch.tensor([[1.0, 1.0], [9.0, 1.0]])
+    _, anchor, cells = assign(torch.tensor([[3.2, 0.9]]), torch.tensor([[2.0, 2.0]]), anchors, torch.tensor([8, 8]))
+    assert (anchor.tolist(), sorted(cells.tolist())) == ([0] * 3, [[2, 0], [3, 0], [3, 1]])
+
+
+def test_the_papers_settings_are_an_option():
+    yolo, risnet = (Recipe.for_architecture(name, paper=True) for name in ("yolov5s", "risnet"))
+    assert (yolo.optimizer, yolo.rate, yolo.batch, yolo.crop, yolo.steps_for(320)) == ("adam", 1e-3, 32, 640, 3000)
+    assert (risnet.rate, risnet.batch, risnet.epochs, risnet.schedule) == (1e-5, 8, 30, "drops")
+
+
+def test_risnet_trains_exports_and_runs_beside_another_source(cli, dataset, model, tmp_path):
+    options = ["--backbone", "none", "--steps", "3", "--size", "128", "--crop", "64", "--batch", "2", "--checks", "1"]
+    cli("train", "risnet-small", "--data", dataset, "--out", tmp_path / "run", *options)
+    losses = json.loads((tmp_path / "run/history.json").read_text())[0]
+    assert {"class", "box", "lighting", "redundancy"} <= losses.keys()
+    cli("export", tmp_path / "run/last.safetensors", "--size", 128, "--out", tmp_path / "r.onnx")
+    assert not [t.name for t in read_model(tmp_path / "r.onnx")[0].graph.initializer if "redundancy" in t.name]
+    scene, network = simulate(0, 128, 1), load_weights(tmp_path / "run/last.safetensors").network
+    images = [torch.from_numpy(image)[None].permute(0, 3, 1, 2) / 255 for image in (scene.optical, scene.sar)]
+    rows, lighting = (output.detach().numpy() for output in network.outputs(images, 1))
+    seen = Detector.load(tmp_path / "r.onnx", conf=0, precision="fp32").observe(scene.optical, scene.sar)
+    assert seen.detections.scores[0] == pytest.approx(rows[0, 4], rel=1e-3)
+    assert (seen.lighting.rgb_weight, seen.lighting.infrared_weight) == pytest.approx(lighting[4:], abs=1e-4)
+    (tmp_path / "p.yaml").write_text(
+        f"sources: {{pair: {{model: r.onnx, inputs: [rgb, infrared]}}, rgb: {{model: {model}}}}}"
+    )
+    with Pipeline.load(tmp_path / "p.yaml") as pipeline:
+        whole = pipeline(rgb=scene.optical, infrared=scene.sar[::2, ::2].astype(np.uint16) * 50)
+        assert whole.status == "ok" and "class" in whole.to_dict()["sources"]["pair"]["lighting"]
+        assert pipeline(rgb=scene.optical).status == "degraded"
+
+
+@pytest.mark.parametrize(
+    "part", ["mutual-information", "channel-attention", "lighting-classes", "illumination", "rgb", "infrared"]
+)
+def test_each_part_of_risnet_can_be_left_out(part):
+    torch.manual_seed(0)
+    network, images = RisNet(Design("risnet-small", 2, (part,))).eval(), [torch.rand(1, c, 64, 64) for c in (3, 1)]
+    losses = network.losses(images, torch.tensor([[0, 1, 8.0, 8, 40, 50]]))
+    assert ("redundancy" in losses) == (part != "mutual-information") and all(map(torch.isfinite, losses.values()))
+    rows, lighting = network.outputs(images, 5)
+    assert (lighting[4] == 0.5) == (part == "illumination") and (lighting[1] == 0) == (part == "lighting-classes")
+    assert (network.streams.attention[0].learned is None) == (part == "channel-attention")
+    for index, camera in enumerate(("rgb", "infrared")):
+        changed = [1 - image if k == index else image for k, image in enumerate(images)]
+        assert torch.equal(network.outputs(changed, 5)[0], rows) == (part == camera)
+
+
+def test_attention_starts_as_the_papers_differential_fusion():
+    rgb, infrared = torch.rand(2, 1, 16, 4, 4)
+    weights = (rgb - infrared).mean((2, 3), keepdim=True).tanh()
+    mixed = Attention(16, learned=True)(rgb, infrared)
+    assert torch.allclose(mixed[0], rgb - weights * infrared, atol=1e-6)
+    assert torch.allclose(mixed[1], infrared + weights * rgb, atol=1e-6)
+
+
+def test_lighting_classes_include_their_lower_edge():
+    greys = (0, 9, 10, 33, 34, 99, 100, 255)
+    assert [lighting_class(np.full((2, 2, 3), grey, np.uint8)) for grey in greys] == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_imagenet_weights_of_another_shape_are_refused(tmp_path):
+    safetensors.torch.save_file({"conv1.weight": torch.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"model\.safetensors: not weights like timm/resnet18"):
+        RisNet(Design("risnet-small", 1)).streams.load_imagenet(str(tmp_path))
+
+
+def test_nvidias_builder_builds_the_full_risnet(tmp_path):
+    trt = pytest.importorskip("tensorrt_rtx")
+    save_weights(tmp_path / "w.safetensors", Trained(RisNet(Design("risnet", 1)), ("person",)))
+    export(tmp_path / "w.safetensors", tmp_path / "m.onnx", size=(512, 640))
+    model, info = read_model(tmp_path / "m.onnx")
+    ranges = {name: 4.0 for group in scale_groups(model.graph, info.float_layers) for name in group}
+    for precision in ("int8", "fp16"):
+        graph = graph_for(model, precision, Table(1, "", "max", 0, "", ranges, None, info.float_layers))
+        assert len(build_plan(trt, graph, precision, BuildOptions(), None)) > 10**7
