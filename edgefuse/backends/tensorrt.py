@@ -111,9 +111,8 @@ class TensorRtEngine:
 
     def _launch(self, slot: _Slot) -> None:
         for buffer in slot.outputs.values():
-            buffer.host.flat[0] = (
-                np.nan
-            )  # a run that writes nothing fails, and cannot pass off an earlier frame's boxes
+            # A run that writes nothing then fails, and cannot pass off an earlier frame's boxes.
+            buffer.host.flat[0] = np.nan
         if slot.graph is None:
             self._enqueue(slot)
         else:
@@ -140,7 +139,7 @@ class TensorRtEngine:
             if not np.array_equal(plain, self._run_all()):
                 raise BackendError("they do not reproduce a plain run")
         except (BackendError, self._gpu.driver.Error) as error:
-            log.warning("running without CUDA graphs, which is slower: %s", error)
+            log.warning("running without CUDA graphs, which is slower: %s", str(error))  # a record would pin its frames
             for slot in self._slots:
                 slot.graph = None
 

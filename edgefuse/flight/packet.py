@@ -12,6 +12,7 @@ from edgefuse.errors import require
 PACKET_VERSION = 1
 STATUSES = ("ok", "degraded", "failed")
 NO_TIME, NO_PLACE = -(2**63), -(2**31)
+_TIMES_US = range(-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)  # the years 1 to 9999
 _PRIMARY_BYTES, _CRC_BYTES = 6, 2
 _HEADER = struct.Struct(">BBq8sIIIIHB")
 _SHIP = struct.Struct(">3s3sHHiiHBH")
@@ -97,6 +98,7 @@ def unpack(data: memoryview) -> tuple[Packet | None, int, int]:
         odd
         or count < 0
         or not first + count <= sent <= total
+        or (time_us != NO_TIME and time_us not in _TIMES_US)
         or size > len(data)
         or binascii.crc_hqx(data[:size], 0xFFFF)
     ):

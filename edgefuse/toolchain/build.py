@@ -129,7 +129,7 @@ def obtain_engine(
         log.info("building the %s engine of %s for %s", precision, model_path, target["device"])
         parsed, info = parse_model(model, model_path)
         options = BuildOptions(settings.workspace_mb, settings.dla, store / "tensorrt-timing.cache")
-        plan = backend.build(graph_for(parsed, precision, table), precision, options, progress)
+        plan = backend.build(graph_for(parsed, precision, table, target["backend"]), precision, options, progress)
         table_file = str(table_path) if table else None
         header = EngineHeader(
             info, settings.model, model_sha256, precision, target, key, table_file, table_sha256, settings.dla

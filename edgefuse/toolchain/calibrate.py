@@ -120,7 +120,8 @@ def calibrate(
     for done, name in enumerate(methods, 1):
         ranges = {tensor: float(f"{values.range(name):.5g}") for tensor, values in magnitudes.items()}
         facts = (TABLE_VERSION, hashlib.sha256(data).hexdigest(), name, seen, digest.hexdigest(), ranges)
-        with closing(openvino.load_graph(graph_for(model, "int8", Table(*facts, None, floats)), info.inputs)) as engine:
+        graph = graph_for(model, "int8", Table(*facts, None, floats), "openvino")
+        with closing(openvino.load_graph(graph, info.inputs)) as engine:
             int8 = [suppress(_run(engine, images)["detections"], _FAINT, 0.45) for _, _, images, _ in fullest]
         shared = agreement([found for *_, found in fullest], int8)
         tables[name] = Table(*facts, shared and round(shared, 4), floats)

@@ -6,13 +6,13 @@ import onnx
 
 from edgefuse.errors import EdgefuseError
 from edgefuse.toolchain.fp16 import to_fp16
-from edgefuse.toolchain.int8 import to_int8
+from edgefuse.toolchain.int8 import to_int8, to_unsigned
 from edgefuse.toolchain.lint import lint
 from edgefuse.toolchain.table import Table
 
 
-def graph_for(model: onnx.ModelProto, precision: str, table: Table | None) -> bytes:
-    """`model` in a precision, checked against TensorRT's rules. INT8 needs `table`."""
+def graph_for(model: onnx.ModelProto, precision: str, table: Table | None, backend: str = "tensorrt") -> bytes:
+    """`model` in a precision, checked against TensorRT's rules, as `backend` needs it. INT8 needs `table`."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
     if precision == "int8":
@@ -22,4 +22,6 @@ def graph_for(model: onnx.ModelProto, precision: str, table: Table | None) -> by
         to_fp16(result)
     if faults := lint(result):
         raise EdgefuseError(f"the {precision} graph would not run correctly: {faults[0]}")
+    if precision == "int8" and backend == "openvino":
+        to_unsigned(result)
     return bytes(result.SerializeToString())

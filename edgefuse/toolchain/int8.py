@@ -64,3 +64,14 @@ def to_int8(model: onnx.ModelProto, ranges: Mapping[str, float], float_layers: S
                 pair(name, np.array(scales[name], np.float32))
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def to_unsigned(model: onnx.ModelProto) -> None:
+    """Hold an INT8 model's activations as uint8 around 128, which changes no value.
+
+    OpenVINO (2026.5 at least) makes that change itself if it is left to, and then silently rounds whatever passes
+    through a Concat to whole numbers.
+    """
+    for tensor in model.graph.initializer:
+        if tensor.name.endswith(":zero") and not tensor.dims:
+            tensor.CopyFrom(numpy_helper.from_array(np.array(128, np.uint8), tensor.name))

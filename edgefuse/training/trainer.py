@@ -159,7 +159,10 @@ class _Run:
 
     def _keep_if_best(self) -> None:
         scores = self._check()
-        best = max((row["ap50"] + row["ap"] for row in self.history if "ap" in row), default=0.0)
+        # Once there is a settled network, no earlier one can be the best: it might not survive INT8.
+        since = SETTLE_FROM * self.steps if self.settling else 0
+        rivals = [row["ap50"] + row["ap"] for row in self.history if "ap" in row and row["step"] > since]
+        best = max(rivals, default=0.0)
         self.history[-1] |= {"ap50": scores.ap50, "ap": scores.ap}
         log.info("step %d: AP50 %.3f, AP50-95 %.3f on %d held out", self.step, scores.ap50, scores.ap, len(self.held))
         trained = Trained(self.average.network, self.names, self.recipe.sensor)

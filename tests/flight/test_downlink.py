@@ -114,9 +114,9 @@ def test_an_independent_reader_finds_the_documented_layout(cli, tmp_path):
         "left:-24 top:-24 width:16 height:16 lon:-32 lat:-32 score:16 class:8 sources:16 crc:16"
     )
     fields = [
-        ccsdspy.PacketField(name, "int" if int(bits) < 0 else "uint", abs(int(bits)))
+        ccsdspy.PacketField(name=name, data_type="int" if int(bits) < 0 else "uint", bit_length=abs(int(bits)))
         if bits
-        else ccsdspy.PacketArray(name, "uint", 8, array_shape="text_length")
+        else ccsdspy.PacketArray(name=name, data_type="uint", bit_length=8, array_shape="text_length")
         for name, _, bits in (field.partition(":") for field in layout.split())
     ]
     data = (tmp_path / "p.bin").read_bytes()

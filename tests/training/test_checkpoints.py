@@ -150,7 +150,7 @@ def test_real_checkpoints_give_the_original_implementations_boxes(data, tmp_path
     expected = json.loads(weights.with_suffix(".expected.json").read_text())
     if name == "coco":
         trained = load_weights(weights)
-        trained.network.head.anchors[0] = 1e-5
+        trained.network.head.anchors[0] = 1e-3
         save_weights(weights := tmp_path / "w.safetensors", trained)
     assert list(export(weights, tmp_path / "m.onnx").names) == expected["names"]
     detector, close, extra = Detector.load(tmp_path / "m.onnx", precision="fp32", tile=False), [], 0

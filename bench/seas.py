@@ -1,0 +1,52 @@
+"""Large scenes put together from the validation sets' real frames, which no model was trained on."""
+
+from __future__ import annotations
+
+import functools
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.common import DATA
+from edgefuse.datasets import Dataset
+from edgefuse.imaging.scene import Pixels
+
+SIDE = 640
+Frame = tuple[Pixels, NDArray[np.float64]]  # an image, and its truth rows
+
+
+@functools.cache
+def frames(prefix: str = "") -> list[Frame]:
+    """MASATI's frames whose names start so ("s" is one ship at sea), at the size that the model sees them."""
+    items = [item for item in Dataset(DATA / "masati/data.yaml").split("val") if item.path.name.startswith(prefix)]
+    return [(cv2.resize(item.pixels(None, False), (SIDE, SIDE)), item.truth((SIDE, SIDE))) for item in items]
+
+
+def open_sea(number: int) -> Pixels:
+    """A frame of real sea: the corner of a one-ship frame that is furthest from the ship, mirrored to full size."""
+    image, truth = frames("s")[number * 17 % len(frames("s"))]
+    half = SIDE // 2
+    image = image[:, ::-1] if truth[0, [0, 2]].mean() < half else image
+    image = image[::-1] if truth[0, [1, 3]].mean() < half else image
+    return np.pad(image[: half - 64, : half - 64], ((0, half + 64), (0, half + 64), (0, 0)), "symmetric")
+
+
+def mosaic(parts: list[Frame], across: int, level: bool = False) -> Frame:
+    """Frames side by side. With `level`, each is brought to one colour, as the sea of one scene would be."""
+    scene, truth = np.empty((len(parts) // across * SIDE, across * SIDE, 3), np.uint8), []
+    for number, (image, rows) in enumerate(parts):
+        top, left = (SIDE * place for place in divmod(number, across))
+        shift = np.array([40, 65, 80]) - cv2.blur(cv2.medianBlur(image, 41), (41, 41)).astype(int) if level else 0
+        scene[top : top + SIDE, left : left + SIDE] = (image + shift).clip(0, 255)
+        truth.append(rows + np.array([left, top, left, top, 0, 0]))
+    return scene, np.vstack(truth)
+
+
+def ocean(across: int, share: float, seed: int = 0) -> Frame:
+    """A square of real sea clutter, in which that share of the frames hold a ship."""
+    order, ships = np.random.default_rng(seed).permutation(across**2), frames("s")
+    parts = [
+        ships[k * 17 % len(ships)] if k < share * across**2 else (open_sea(k), np.empty((0, 6))) for k in order.tolist()
+    ]
+    return mosaic(parts, across, level=True)

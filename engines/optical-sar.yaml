@@ -1,0 +1,3 @@
+sources:
+  optical: {model: ship-optical}
+  sar: {model: ship-sar}
