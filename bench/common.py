@@ -8,10 +8,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from edgefuse.evaluation.precision import Rows
+from edgefuse.fusion.similarity import iou
+
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
 OUT = ROOT / "out" / "bench"
-EDGEFUSE = ROOT / ".venv" / "bin" / "edgefuse"
+PYTHON = ROOT / ".venv" / "bin" / "python"  # the product's own environment, for whatever runs in a new process
 _SETTLE_S = 0.25  # for the last contender's threads to stop spinning
 
 
@@ -30,6 +35,12 @@ def elapsed_ms(call: Callable[[], object]) -> float:
     began = time.perf_counter()
     call()
     return 1e3 * (time.perf_counter() - began)
+
+
+def recall(truth: Sequence[Rows], found: Sequence[Rows]) -> float:
+    """The share of objects that any box overlaps by half."""
+    hits = [(iou(own[:, :4], rows[:, :4]) >= 0.5).any(1) for own, rows in zip(truth, found, strict=True)]
+    return float(np.concatenate(hits).mean())
 
 
 def _cell(value: object) -> str:

@@ -14,7 +14,7 @@ import torch
 from bench import originals
 from bench.common import DATA, interleaved, report
 from bench.seas import open_sea
-from edgefuse import Detector, Pipeline
+from edgefuse import Detector, Pipeline, Result
 from edgefuse.backends import Engine
 from edgefuse.fusion.agreement import agreement
 from edgefuse.imaging.scene import read_pixels, with_channels
@@ -44,54 +44,62 @@ def peers() -> None:
         sea_ms = interleaved(
             {name: lambda call=call: [call(image) for image in sea] for name, call in calls.items()}, 3, 1
         )
-    rows = [
-        (name, agreement(found["YOLOv5 on PyTorch"], found[name]), busy_ms[name], busy_ms[name] / busy_ms["edgefuse, INT8"],
-         sea_ms[name] / len(sea), sea_ms[name] / sea_ms["edgefuse, INT8"])
-        for name in calls
-    ]  # fmt: skip
+    ours, rows = "edgefuse, INT8", []
+    for name in calls:
+        times = busy_ms[name], busy_ms[name] / busy_ms[ours], sea_ms[name] / len(sea), sea_ms[name] / sea_ms[ours]
+        rows.append((name, agreement(found["YOLOv5 on PyTorch"], found[name]), *times))
     report("peers", ("", "agreement", "busy, ms", "x ours", "open sea, ms", "x ours, sea"), rows)
 
 
 class _Instant:
-    """An engine that takes no time: it repeats what the real one gave for this frame."""
+    """An engine that takes no time, once the real one has run on each frame: it gives that frame's outputs again."""
 
-    def __init__(self, engine: Engine, slot: int) -> None:
-        self.inputs, self._outputs = engine.inputs, engine.wait(slot)
+    def __init__(self, engine: Engine) -> None:
+        self.inputs, self.close, self.frame = engine.inputs, engine.close, 0
+        self._engine, self._outputs = engine, dict[int, Any]()
 
     def start(self, slot: int) -> None:
-        pass
+        if self.frame not in self._outputs:
+            self._engine.start(slot)
+            self._outputs[self.frame] = {name: value.copy() for name, value in self._engine.wait(slot).items()}
 
     def wait(self, slot: int) -> Any:
-        return self._outputs
-
-    def close(self) -> None:
-        pass
+        return self._outputs[self.frame]
 
 
 def host() -> None:
+    """The mean over 20 composite pairs, with the screen on."""
     folder = DATA / "composite-pairs/test"
+    pairs = [
+        {"optical": read_pixels(file, 3, None), "sar": read_pixels(folder / "sar" / file.name, 1, None)}
+        for file in sorted((folder / "optical").iterdir())[::3][:20]
+    ]
+    networks = {name: originals.on_pytorch(f"ship-{name}") for name in pairs[0]}
+    images = [(name, with_channels(image, 3)) for pair in pairs for name, image in pair.items()]
+    raw = [networks[name](originals.preprocess(image)) for name, image in images]
+
+    @torch.inference_mode()
+    def original() -> None:
+        for (_, image), output in zip(images, raw, strict=True):
+            originals.preprocess(image)
+            originals.postprocess(output, image.shape)
+
     with Pipeline.load() as whole, Pipeline.load() as hollow:
-        pairs = [
-            {"optical": read_pixels(file, 3, None), "sar": read_pixels(folder / "sar" / file.name, 1, None)}
-            for file in sorted((folder / "optical").iterdir())
-        ]
-        pair = max(pairs, key=lambda one: len(whole(**one).detections))
-        assert not any(source.skipped for source in hollow(**pair).sources.values())
-        for detector in hollow.detectors.values():
-            detector.runner.engine = _Instant(detector.runner.engine, 1)
-        assert hollow(**pair).detections.to_list() == whole(**pair).detections.to_list()
+        engines = [_Instant(detector.runner.engine) for detector in hollow.detectors.values()]
+        for detector, engine in zip(hollow.detectors.values(), engines, strict=True):
+            detector.runner.engine = engine
 
-        images = {name: with_channels(image, 3) for name, image in pair.items()}
-        raw = {name: originals.on_pytorch(f"ship-{name}")(originals.preprocess(images[name])) for name in images}
+        def call(number: int) -> Result:
+            engines[0].frame = engines[1].frame = number
+            return hollow(**pairs[number])
 
-        @torch.inference_mode()
-        def original() -> None:
-            for name, image in images.items():
-                originals.preprocess(image)
-                originals.postprocess(raw[name], image.shape)
+        def ours() -> list[Result]:
+            return [call(number) for number in range(len(pairs))]
 
-        times = interleaved({"host": lambda: hollow(**pair), "original": original}, calls=100)
-        times |= interleaved({"whole": lambda: whole(**pair)})
+        assert [one.detections.to_list() for one in ours()] == [whole(**one).detections.to_list() for one in pairs]
+        totals = interleaved({"host": ours, "original": original}, 9)
+        totals |= interleaved({"whole": lambda: [whole(**pair) for pair in pairs]}, 2, 1)
+    times = {name: total / len(pairs) for name, total in totals.items()}
     rows = [
         ("edgefuse, all but the engines", times["host"], 1.0),
         ("YOLOv5's preprocessing and NMS", times["original"], times["original"] / times["host"]),

@@ -16,12 +16,11 @@ from edgefuse.backends import SLOTS, BuildOptions, Engine, Progress
 from edgefuse.detections import Detections
 from edgefuse.errors import InputError
 from edgefuse.files import StrPath
-from edgefuse.imaging import radiometry
+from edgefuse.imaging import radiometry, screen, sight
 from edgefuse.imaging.letterbox import Placement, to_image
 from edgefuse.imaging.rasters import Raster, Window
 from edgefuse.imaging.reading import ImageLike, opened
 from edgefuse.imaging.regions import Region
-from edgefuse.imaging.screen import Screen
 from edgefuse.nms import suppress
 from edgefuse.results import SourceResult
 from edgefuse.runner import Job, Runner
@@ -46,7 +45,6 @@ class Detector:
         self.model, self.precision, self.backend = header.model, header.precision, header.target["backend"]
         self.settings = dataclasses.replace(settings, conf=DEFAULT_CONF) if settings.conf is None else settings
         self.runner = Runner(engine)
-        self._screen = Screen((*self.model.size, self.model.channels[0]))
         self._warm_up(engine)
 
     @classmethod
@@ -76,9 +74,8 @@ class Detector:
             for buffer in engine.inputs[slot]:
                 buffer[...] = 0
         engine.start(SLOTS - 1)
-        radiometry.warm_up()
-        self._screen.look(engine.inputs[0][0])
-        self._screen.blind_cells(), self._screen.contrast(None, 1.0)
+        for module in (radiometry, screen, sight):
+            module.warm_up()
         to_image(suppress(np.zeros((1, 6), np.float32), 0.5, 0.5), Placement(0, 0, 1, 1), Window(0, 0, 1, 1))
         engine.wait(SLOTS - 1)
 
@@ -118,7 +115,7 @@ class Detector:
         return np.array([part.mean(0, np.float64) for part in np.array_split(outputs[0], min(16, len(outputs[0])))])
 
     def scan(self, rasters: Sequence[Raster], regions: Sequence[Region] = ()) -> Scan:
-        return Scan(rasters, self.model, self.settings, self.runner, self._screen, regions)
+        return Scan(rasters, self.model, self.settings, self.runner, regions)
 
     def close(self) -> None:
         """Free the engine. Results stay valid."""

@@ -17,20 +17,19 @@ def suppress(rows: NDArray[np.float32], conf: float, iou: float) -> NDArray[np.f
     count = 0
     while count < len(rows) and rows[count, 4] > conf:
         count += 1
-    kept = np.empty((count, 6))
-    size = 0
+    kept, size = np.empty((count, 6)), 0
+    # What has been kept so far, a field to a row and with no early exit, so that the search becomes vector code.
+    fields = np.empty((6, count))
+    lefts, tops, rights, bottoms, areas, kinds = fields[0], fields[1], fields[2], fields[3], fields[4], fields[5]
     for i in range(count):
         for column in range(6):
-            kept[size, column] = rows[i, column]
-        x1, y1, x2, y2 = kept[size, 0], kept[size, 1], kept[size, 2], kept[size, 3]
-        area = (x2 - x1) * (y2 - y1)
+            fields[column, size] = kept[size, column] = rows[i, column]
+        x1, y1, x2, y2, kind = lefts[size], tops[size], rights[size], bottoms[size], kinds[size]
+        areas[size] = area = (x2 - x1) * (y2 - y1)
+        overlaps = 0
         for j in range(size):
-            width = min(x2, kept[j, 2]) - max(x1, kept[j, 0])
-            if width <= 0 or kept[j, 5] != kept[size, 5]:
-                continue
-            shared = width * max(0.0, min(y2, kept[j, 3]) - max(y1, kept[j, 1]))
-            if shared > iou * (area + (kept[j, 2] - kept[j, 0]) * (kept[j, 3] - kept[j, 1]) - shared):
-                break
-        else:
-            size += 1
+            width, height = min(x2, rights[j]) - max(x1, lefts[j]), min(y2, bottoms[j]) - max(y1, tops[j])
+            shared = max(width, 0.0) * max(height, 0.0)
+            overlaps += (shared > iou * (area + areas[j] - shared)) & (kinds[j] == kind)
+        size += overlaps == 0
     return kept[:size]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from time import perf_counter
 
 import numpy as np
@@ -38,18 +39,11 @@ class Scan(Job):
         model: ModelInfo,
         settings: SourceSettings,
         runner: Runner,
-        screen: Screen,
         regions: Sequence[Region],
     ) -> None:
         began = perf_counter()
         self.image, self.views = rasters[0], Views(rasters, model, settings)
-        self._model, self._settings, self._runner, self._screen, self._regions = (
-            model,
-            settings,
-            runner,
-            screen,
-            regions,
-        )
+        self._model, self._settings, self._runner, self._regions = model, settings, runner, regions
         self._screening = model.screen if settings.screen is None else settings.screen
         self._screening &= len(rasters) == 1  # a second camera may see what the first cannot
         many = len(self.views.windows) >= MIN_TILES and min(model.size) >= 2 * CHIP_PX
@@ -87,23 +81,24 @@ class Scan(Job):
                 return
         with self._runner.lock:
             buffers = self._runner.free_inputs()
-            left, top, width, height = at = fill(buffers, images, window)
-            if screened or self._worth_running(window, buffers[0][top : top + height, left : left + width]):
+            at = fill(buffers, images, window)
+            if screened or self._worth_running(window, buffers[0], at):
                 self._runner.start(self, partial(self._receive, window, at, missing))
 
-    def _worth_running(self, window: Window, tile: Pixels) -> bool:
+    def _worth_running(self, window: Window, buffer: Pixels, at: Placement) -> bool:
         """Note where the sensor is blind. A tile with only a few faint specks is left to a sheet of close-ups."""
         optical = self.views.sensor == "optical"
-        if not (optical or self._screening) or not self._screen.look(tile):
+        if not (optical or self._screening) or min(at.width, at.height) < SIGHT_CELL_PX:
             return True
-        if optical and (blind := self._screen.blind_cells()).any():
+        screen = Screen(buffer, *at)
+        if optical and (blind := screen.blind_cells()) is not None:
             self.sight.mark(window, blind)
         if not self._screening:
             return True
-        enough = 1.0 if self._sheet is None else OBVIOUS
-        cells = self._screen.contrast(self.views.sensor, enough)
-        if cells.max() >= enough:
+        cells = screen.contrast(self.views.sensor, 1.0 if self._sheet is None else OBVIOUS)
+        if cells is None:
             return True
+        tile = buffer[at.top : at.top + at.height, at.left : at.left + at.width]
         return self._sheet is not None and not self._sheet.take(window, tile, cells >= 1)
 
     def _follow_up(self, last: bool) -> None:
@@ -142,7 +137,7 @@ class Scan(Job):
         if self.error is not None:
             raise self.error
         began = perf_counter()
-        rows = join_tiles(sorted(self._seen, key=lambda seen: seen[0]), self.image.shape)
+        rows = join_tiles(sorted(self._seen, key=itemgetter(0)), self.image.shape)
         for region in self._regions:
             rows = rows[region.keeps(self.image, centres(rows))]
         if len(rows) > (most := self._settings.max_detections):

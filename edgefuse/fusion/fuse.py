@@ -117,6 +117,19 @@ def _pixels_in(unit: str, rows: Floats, size: tuple[float, float] | None, pixel_
 
 def _reconcile(rows: Floats, names: tuple[str, ...], lists: list[Detections]) -> tuple[tuple[str, ...] | None, Ints]:
     """Renumber classes by name, and flag each box with the sources that were blind to it or do not know its class."""
+    hidden, start = np.zeros(len(rows), np.int64), 0
+    class_names = lists[0].names
+    if any(one.names != class_names for one in lists):
+        class_names = _renumber(rows, hidden, names, lists)
+    for one in lists:
+        own = slice(start, start := start + len(one))
+        for other, flags in (one.hidden_from or {}).items():
+            if other in names:
+                hidden[own] |= flags * (1 << names.index(other))
+    return class_names, hidden
+
+
+def _renumber(rows: Floats, hidden: Ints, names: tuple[str, ...], lists: list[Detections]) -> tuple[str, ...] | None:
     spellings: dict[str, str] = {}
     for one in lists:
         for label in one.names or ():
@@ -127,7 +140,7 @@ def _reconcile(rows: Floats, names: tuple[str, ...], lists: list[Detections]) ->
     for bit, known in enumerate(own_numbers):
         if 0 < len(known) < len(numbers):
             ignorant[np.setdiff1d(np.arange(len(numbers)), known)] |= 1 << bit
-    hidden, start = np.zeros(len(rows), np.int64), 0
+    start = 0
     for name, one, renumbering in zip(names, lists, own_numbers, strict=True):
         own = slice(start, start := start + len(one))
         if numbers and len(one):
@@ -135,10 +148,7 @@ def _reconcile(rows: Floats, names: tuple[str, ...], lists: list[Detections]) ->
                 raise InputError(f"{name}: has no class names, and class {one.classes.max()} is not among the others'")
             rows[own, 5] = kinds = renumbering[one.classes] if one.names else one.classes
             hidden[own] = ignorant[kinds]
-        for other, flags in (one.hidden_from or {}).items():
-            if other in names:
-                hidden[own] |= flags.astype(np.int64) << names.index(other)
-    return tuple(spellings.values()) or None, hidden
+    return tuple(spellings.values()) or None
 
 
 def warm_up() -> None:

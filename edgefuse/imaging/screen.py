@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,59 +14,81 @@ CONTRAST_CELL_PX = 64
 _CLOUD_GREY, _CLOUD_SPREAD, _NIGHT_GREY = 185, 40, 3
 # For blocks of 8 and then 4 px: a block stands out by this many deviations of the sea around it and this many grey
 # levels; and no sea deviates by the last figure, so that is land, or a ship that fills the view.
-_LIMITS = {"sar": ((8, 6.0, 14.0, 20.0), (4, 7.0, 24.0, 255.0)), None: ((8, 5.0, 6.0, 14.0), (4, 6.0, 9.0, 255.0))}
+_LIMITS = {"sar": ((6.0, 14.0, 20.0), (7.0, 24.0, 255.0)), None: ((5.0, 6.0, 14.0), (6.0, 9.0, 255.0))}
 OBVIOUS = 2.5  # times the limits
 
 
 class Screen:
-    """Holds the block means of one tile at a time, in buffers made once."""
+    """A look at one tile of at least SIGHT_CELL_PX a side: the given rows and columns of a network's input."""
 
-    def __init__(self, shape: tuple[int, int, int]) -> None:
-        self._buffers = [
-            np.empty((shape[0] >> level) * (shape[1] >> level) * shape[2], np.uint8) for level in (1, 2, 3)
-        ]
-        self._means: dict[int, Pixels] = {}
+    def __init__(self, buffer: Pixels, left: int, top: int, width: int, height: int) -> None:
+        self._tile = (buffer, left, top, width, height)
+        self._coarse = _block_means(*self._tile, 8)
 
-    def look(self, tile: Pixels) -> bool:
-        """Take in a tile; false if it is too thin to judge."""
-        if min(tile.shape[:2]) < SIGHT_CELL_PX:
-            return False
-        for level, buffer in enumerate(self._buffers, 1):
-            height, width = tile.shape[0] // 2, tile.shape[1] // 2
-            half = buffer[: height * width * tile.shape[2]].reshape(height, width, -1)
-            cv2.resize(tile[: 2 * height, : 2 * width], (width, height), dst=half, interpolation=cv2.INTER_AREA)
-            self._means[1 << level] = tile = half
-        return True
+    def blind_cells(self) -> NDArray[np.bool_] | None:
+        """For an optical tile, any cells of SIGHT_CELL_PX that are opaque cloud (bright, grey, smooth) or night."""
+        cells, count = _blind(self._coarse)
+        return cells if count else None
 
-    def blind_cells(self) -> NDArray[np.bool_]:
-        """For an optical tile, the cells of SIGHT_CELL_PX that are opaque cloud (bright, grey, smooth) or night."""
-        return _blind(self._means[8], SIGHT_CELL_PX // 8)
+    def contrast(self, sensor: str | None, enough: float) -> NDArray[np.float64] | None:
+        """Each cell's boldest block, as a multiple of what the sea's roughness explains.
 
-    def contrast(self, sensor: str | None, enough: float) -> NDArray[np.float64]:
-        """For each cell of about CONTRAST_CELL_PX, its boldest block as a multiple of what the sea's roughness explains.
-
-        Below 1 nothing stands out. It looks no closer once any cell has reached `enough`.
+        Below 1 nothing stands out. None as soon as any cell has reached `enough`.
         """
-        height, width, _ = self._means[8].shape
+        height, width, _ = self._coarse.shape
         cells = np.zeros((max(1, 8 * height // CONTRAST_CELL_PX), max(1, 8 * width // CONTRAST_CELL_PX)))
-        for block_px, deviations, grey, rough in _LIMITS.get(sensor, _LIMITS[None]):
-            if _contrast(self._means[block_px], deviations, grey, rough, cells) >= enough:
-                break
-        return cells
+        coarse, fine = _LIMITS.get(sensor, _LIMITS[None])
+        if _contrast(self._coarse, *coarse, cells) >= enough:
+            return None
+        return None if _contrast(_block_means(*self._tile, 4), *fine, cells) >= enough else cells
+
+
+def warm_up() -> None:
+    screen = Screen(np.zeros((SIGHT_CELL_PX, SIGHT_CELL_PX, 1), np.uint8), 0, 0, SIGHT_CELL_PX, SIGHT_CELL_PX)
+    screen.blind_cells(), screen.contrast(None, 1.0)
 
 
 @kernel
-def _blind(means: Pixels, side: int) -> NDArray[np.bool_]:
-    cells = np.empty((means.shape[0] // side, means.shape[1] // side), np.bool_)
+def _block_means(buffer: Pixels, left: int, top: int, width: int, height: int, side: int) -> Pixels:
+    """The means of blocks of 4 or 8 px. Each inner loop but the last runs along a row, and so becomes vector code."""
+    bands = buffer.shape[2]
+    means = np.empty((height // side, width // side, bands), np.uint8)
+    lines = buffer.reshape(len(buffer), -1)
+    start, length, shift = left * bands, means.shape[1] * side * bands, 4 if side == 4 else 6
+    down, across = np.zeros(length + 3 * bands, np.uint16), np.empty(length, np.uint16)
+    for row in range(len(means)):
+        down[:] = 0
+        for y in range(top + row * side, top + (row + 1) * side, 4):
+            a, b, c, d = lines[y][start:], lines[y + 1][start:], lines[y + 2][start:], lines[y + 3][start:]
+            for i in range(length):
+                down[i] += a[i] + b[i] + c[i] + d[i]
+        second, third, fourth = down[bands:], down[2 * bands :], down[3 * bands :]
+        for i in range(length):
+            across[i] = down[i] + second[i] + third[i] + fourth[i]
+        for band in range(bands):
+            near, far = across[band:], across[band + (side - 4) * bands :]
+            for column in range(means.shape[1]):
+                at = np.uint64(column * side * bands)
+                means[row, column, band] = (near[at] + far[at] * (side > 4) + side * side // 2) >> shift
+    return means
+
+
+@kernel
+def _blind(means: Pixels) -> tuple[NDArray[np.bool_], int]:
+    """Each cell is two blocks a side."""
+    cells, count = np.zeros((means.shape[0] // 2, means.shape[1] // 2), np.bool_), 0
     for row in range(cells.shape[0]):
         for column in range(cells.shape[1]):
+            if _NIGHT_GREY < means[2 * row, 2 * column, 0] < _CLOUD_GREY:
+                continue
             low, high = 255, 0
-            for y in range(row * side, (row + 1) * side):
-                for x in range(column * side, (column + 1) * side):
+            for y in range(2 * row, 2 * row + 2):
+                for x in range(2 * column, 2 * column + 2):
                     for band in range(means.shape[2]):
                         low, high = min(low, int(means[y, x, band])), max(high, int(means[y, x, band]))
             cells[row, column] = high <= _NIGHT_GREY or (low >= _CLOUD_GREY and high - low <= _CLOUD_SPREAD)
-    return cells
+            count += cells[row, column]
+    return cells, count
 
 
 @kernel

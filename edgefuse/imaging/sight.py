@@ -9,34 +9,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefuse.imaging.rasters import Window
+from edgefuse.jit import kernel
 
 
 class Sight:
     """A coarse map of a scene's blind parts: cloud, night and no data. Beyond the scene, all is hidden."""
 
     def __init__(self, shape: tuple[int, int], cell_px: float) -> None:
-        self._size = np.array(shape[::-1])
-        self._blind = np.zeros([max(1, round(side / cell_px)) for side in shape], np.uint8)
-        self._scale = self._blind.shape[::-1] / self._size
+        self._shape = shape
+        self._blind = np.zeros((max(1, round(shape[0] / cell_px)), max(1, round(shape[1] / cell_px))), np.bool_)
+        self._count = 0
 
     def mark(self, window: Window, blind: NDArray[np.bool_]) -> None:
         """Record as blind the true parts of a map, at any resolution, of a window."""
-        across, down = self._scale
+        down, across = self._blind.shape[0] / self._shape[0], self._blind.shape[1] / self._shape[1]
         part = self._blind[
             int(window.top * down) : math.ceil((window.top + window.height) * down),
             int(window.left * across) : math.ceil((window.left + window.width) * across),
         ]
-        shares = cv2.resize(blind.view(np.uint8) * np.uint8(255), part.shape[::-1], interpolation=cv2.INTER_AREA)
-        part |= shares > 127
+        if blind.shape != part.shape:
+            shares = cv2.resize(blind.view(np.uint8) * np.uint8(255), part.shape[::-1], interpolation=cv2.INTER_AREA)
+            blind = shares > 127
+        self._count += int(np.count_nonzero(blind > part))
+        part |= blind
 
     @property
     def blind_share(self) -> float:
-        return float(np.count_nonzero(self._blind) / self._blind.size)
+        return self._count / self._blind.size
 
     def hides(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
         """For (N, 2) x, y pixels, whether the sensor had no view of them."""
-        inside = np.asarray(((points >= 0) & (points < self._size)).all(1))
-        column, row = (points[inside] * self._scale).astype(np.intp).T
-        hidden = ~inside
-        hidden[inside] = self._blind[row, column]
-        return hidden
+        return _hides(self._blind, *self._shape, np.ascontiguousarray(points))
+
+
+def warm_up() -> None:
+    Sight((1, 1), 1).hides(np.zeros((1, 2)))
+
+
+@kernel
+def _hides(blind: NDArray[np.bool_], height: int, width: int, points: NDArray[np.float64]) -> NDArray[np.bool_]:
+    hidden = np.ones(len(points), np.bool_)
+    for i in range(len(points)):
+        x, y = points[i, 0], points[i, 1]
+        if 0 <= x < width and 0 <= y < height:
+            hidden[i] = blind[int(y) * blind.shape[0] // height, int(x) * blind.shape[1] // width]
+    return hidden

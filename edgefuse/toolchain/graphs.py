@@ -6,7 +6,7 @@ import onnx
 
 from edgefuse.errors import EdgefuseError
 from edgefuse.toolchain.fp16 import to_fp16
-from edgefuse.toolchain.int8 import to_int8, to_unsigned
+from edgefuse.toolchain.int8 import to_fake_quantize, to_int8
 from edgefuse.toolchain.lint import lint
 from edgefuse.toolchain.table import Table
 
@@ -23,5 +23,5 @@ def graph_for(model: onnx.ModelProto, precision: str, table: Table | None, backe
     if faults := lint(result):
         raise EdgefuseError(f"the {precision} graph would not run correctly: {faults[0]}")
     if precision == "int8" and backend == "openvino":
-        to_unsigned(result)
+        to_fake_quantize(result)
     return bytes(result.SerializeToString())

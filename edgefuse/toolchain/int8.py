@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 _LIMIT = 127
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
+_OPENVINO = "org.openvinotoolkit"
 _MOVERS = ("Concat", "MaxPool", "Resize")  # they only move values, so they can stay in INT8
 
 
@@ -48,7 +50,7 @@ def to_int8(model: onnx.ModelProto, ranges: Mapping[str, float], float_layers: S
         operands = [f"{name}:scale", f"{name}:zero"]
         graph.initializer.append(numpy_helper.from_array(np.asarray(np.maximum(scale, np.float32(1e-12))), operands[0]))
         graph.initializer.append(numpy_helper.from_array(np.zeros(scale.shape, np.int8), operands[1]))
-        for operation, source, result in (("QuantizeLinear", "", ":q"), ("DequantizeLinear", ":q", ":dq")):
+        for operation, source, result in zip(_PAIR, ("", ":q"), (":q", ":dq"), strict=True):
             nodes.append(helper.make_node(operation, [name + source, *operands], [name + result], name + result))
             nodes[-1].attribute.extend(helper.make_attribute(*item) for item in axis.items())
 
@@ -66,12 +68,23 @@ def to_int8(model: onnx.ModelProto, ranges: Mapping[str, float], float_layers: S
     graph.node.extend(nodes)
 
 
-def to_unsigned(model: onnx.ModelProto) -> None:
-    """Hold an INT8 model's activations as uint8 around 128, which changes no value.
+def to_fake_quantize(model: onnx.ModelProto) -> None:
+    """Spell an INT8 model's activation pairs as OpenVINO's own FakeQuantize, which computes the same values.
 
-    OpenVINO (2026.5 at least) makes that change itself if it is left to, and then silently rounds whatever passes
-    through a Concat to whole numbers.
+    Given signed pairs, OpenVINO (2026.5 at least) silently rounds whatever passes through a Concat to whole numbers.
     """
-    for tensor in model.graph.initializer:
-        if tensor.name.endswith(":zero") and not tensor.dims:
-            tensor.CopyFrom(numpy_helper.from_array(np.array(128, np.uint8), tensor.name))
+    graph = model.graph
+    scales = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer if not tensor.dims}
+    moved = {node.output[0] for node in graph.node if node.op_type in _MOVERS}  # these are on their steps already
+    for node in [node for node in graph.node if node.op_type in _PAIR and node.input[1] in scales]:
+        name, scale = node.input[0], scales[node.input[1]]
+        if node.op_type == "DequantizeLinear":
+            graph.node.remove(node)
+        elif name in moved:
+            node.CopyFrom(helper.make_node("Identity", [name], [f"{name}:dq"]))
+        else:
+            ends = {f"{name}:low": (-_LIMIT - 1) * scale, f"{name}:high": _LIMIT * scale}
+            graph.initializer.extend(numpy_helper.from_array(np.array(v, np.float32), key) for key, v in ends.items())
+            operands = [name, *ends, *ends]
+            node.CopyFrom(helper.make_node("FakeQuantize", operands, [f"{name}:dq"], domain=_OPENVINO, levels=256))
+    model.opset_import.append(helper.make_opsetid(_OPENVINO, 1))

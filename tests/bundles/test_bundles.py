@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import itertools
 import os
@@ -176,10 +177,8 @@ def test_a_fault_at_any_step_of_an_install_leaves_a_working_pipeline(make, root,
         with monkeypatch.context() as disk:
             for owner, name in [(Path, "write_bytes"), *((os, n) for n in ("fsync", "replace", "unlink", "rmdir"))]:
                 disk.setattr(owner, name, failing(getattr(owner, name)))
-            try:
+            with contextlib.suppress(PowerCut, EdgefuseError, OSError):
                 install(bundle, trial)
-            except (PowerCut, EdgefuseError, OSError):
-                pass
         outcomes.append(running(trial, build=False))
         if next(calls) <= step:
             break

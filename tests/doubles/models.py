@@ -25,7 +25,7 @@ def cell_model(path, size=(128, 128), names=("ship",), sensor=None, gain=12.0, i
         "classes": np.zeros((top, 1)),
     }
     tensors = [numpy_helper.from_array(np.array(value, np.float32), name) for name, value in constants.items()]
-    tensors += [numpy_helper.from_array(np.array([value]), name) for name, value in dict(flat=-1, k=top, one=1).items()]
+    tensors += [numpy_helper.from_array(np.array([n]), name) for name, n in (("flat", -1), ("k", top), ("one", 1))]
     node = helper.make_node
     nodes = [
         node("Cast", [inputs[0]], ["float"], to=TensorProto.FLOAT),

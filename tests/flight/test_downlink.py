@@ -60,7 +60,7 @@ def test_under_a_budget_the_best_go_first_and_the_ground_learns_the_rest(budget)
 
 
 def test_lost_repeated_reordered_and_damaged_packets_are_reported(cli, tmp_path):
-    a, b, c, d, *rest = encode(result(), max_packet=300)
+    a, _b, c, d, *rest = encode(result(), max_packet=300)
     (tmp_path / "pass.bin").write_bytes(b"".join([c, a, a, d[:-9], *rest, *encode(result(0, frame_id="next"))]))
     done = cli("downlink", "decode", tmp_path / "pass.bin", "--out", tmp_path / "got.json", status=3)
     first, second = json.loads((tmp_path / "got.json").read_text())

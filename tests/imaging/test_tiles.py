@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from edgefuse.imaging.screen import _block_means
 from edgefuse.imaging.tiles import plan_tiles
 from tests.doubles.models import sea
 
@@ -82,3 +85,24 @@ def test_sar_keeps_its_score_where_optical_is_blind(blobs, cover):
     scores = dict(zip(result.detections.boxes[:, 0].tolist(), result.detections.scores.tolist(), strict=True))
     assert scores[100] == pytest.approx(0.9) and scores[500] < 0.4
     assert (result.sources["optical"].blind, result.sources["sar"].blind) == (0.5, 0)
+
+
+def test_a_very_large_scene_is_read_by_window(blobs, tmp_path):
+    scene = np.lib.format.open_memmap(tmp_path / "long.npy", "w+", np.uint8, (10_000, 30_000))
+    scene[9000:9010, 29_000:29_030] = 240
+    scene.flush()
+    pipeline = blobs(image={"screen": True})
+    tracemalloc.start()
+    found = pipeline(image=tmp_path / "long.npy").detections
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.boxes.tolist() == [[29_000, 9000, 29_030, 9010]] and peak < scene.nbytes / 20
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 3]), st.sampled_from([4, 8]), *[st.integers(0, 20)] * 4)
+def test_the_screens_block_means_are_the_rounded_means(seed, bands, side, left, top, less_across, less_down):
+    buffer = np.random.default_rng(seed).integers(0, 256, (64, 96, bands), np.uint8)
+    width, height = 96 - left - less_across, 64 - top - less_down
+    tile = buffer[top : top + height // side * side, left : left + width // side * side]
+    expected = np.floor(tile.reshape(height // side, side, width // side, side, bands).mean((1, 3)) + 0.5)
+    assert np.array_equal(_block_means(buffer, left, top, width, height, side), expected)

@@ -169,7 +169,9 @@ class YoloV5(Network):
             anchor_grid(level.shape[1:3], stride, anchors * stride)
             for level, stride, anchors in zip(levels, STRIDES, self.head.anchors, strict=True)
         ])  # fmt: skip
-        scores = table[:, 4].sigmoid() * (table[:, 5:].amax(1) if self.design.class_count > 1 else table[:, 5]).sigmoid()
+        scores = (
+            table[:, 4].sigmoid() * (table[:, 5:].amax(1) if self.design.class_count > 1 else table[:, 5]).sigmoid()
+        )
         scores, best = scores.topk(min(count, int(scores.shape[0])))
         rows, priors = table[best], priors[best]
         offset, size = decode(rows[:, :4], priors[:, 2:4])

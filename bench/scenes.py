@@ -1,0 +1,107 @@
+"""Whole scenes: against SAHI's slicing, tiles against frames, and a Sentinel-1 product's size in flat memory."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import rasterio
+from sahi.models.base import DetectionModel
+from sahi.predict import get_sliced_prediction
+from sahi.prediction import ObjectPrediction
+
+from bench import originals, seas
+from bench.common import DATA, PYTHON, interleaved, recall, report
+from edgefuse import Detector
+from edgefuse.datasets import Dataset
+from edgefuse.evaluation.precision import Rows, score
+
+_SCAN = """
+import json, sys, time, edgefuse
+from edgefuse.profiling.board import memory_mb
+with edgefuse.Detector.load("ship-sar") as detector:
+    loaded, began = memory_mb(), time.perf_counter()
+    seen = detector.observe(sys.argv[1])
+    print(json.dumps([seen.tiles, seen.skipped, time.perf_counter() - began, memory_mb(field="VmHWM") - loaded]))
+"""
+
+
+class _ForSahi(DetectionModel):  # type: ignore[misc]
+    """The original YOLOv5 on OpenVINO INT8."""
+
+    def load_model(self) -> None:
+        self.model = originals.on_openvino_int8("ship-optical")
+
+    def set_model(self, model: Any, **_: Any) -> None:
+        self.model = model
+
+    def perform_inference(self, image: Any) -> None:
+        self._original_predictions = originals.detect(self.model, image)
+
+    def _create_object_prediction_list_from_original_predictions(
+        self, shift_amount_list: Any = None, full_shape_list: Any = None
+    ) -> None:
+        where = {"shift_amount": np.ravel(shift_amount_list).tolist(), "full_shape": np.ravel(full_shape_list).tolist()}
+        self._object_prediction_list_per_image = [
+            [ObjectPrediction(row[:4], 0, "ship", score=row[4], **where) for row in self._original_predictions.tolist()]
+        ]
+
+
+def _sliced(model: _ForSahi, scene: Any) -> Rows:
+    """With our tile size and overlap, and without its extra pass over the shrunk scene."""
+    tiles = {"slice_height": 640, "slice_width": 640, "overlap_height_ratio": 0.15, "overlap_width_ratio": 0.15}
+    found = get_sliced_prediction(scene, model, perform_standard_pred=False, verbose=0, **tiles).object_prediction_list
+    return np.array([[*one.bbox.to_xyxy(), one.score.value, 0] for one in found]).reshape(-1, 6)
+
+
+def sahi() -> None:
+    scenes = {
+        "ocean, a ship in one tile of ten": seas.ocean(10, 0.1),
+        "another ocean": seas.ocean(10, 0.1, seed=1),
+        "ships everywhere": seas.mosaic(seas.frames("m")[:25], 5),
+    }
+    model, rows = _ForSahi(device="cpu"), []
+    with Detector.load("ship-optical") as detector:
+        for name, (scene, truth) in scenes.items():
+            times = interleaved({"ours": partial(detector, scene), "sahi": partial(_sliced, model, scene)}, 2, 1)
+            recalls = (100 * recall([truth], [found]) for found in (detector(scene).rows, _sliced(model, scene)))
+            rows.append((name, len(truth), *recalls, times["ours"], times["sahi"], times["sahi"] / times["ours"]))
+    report("sahi", ("", "ships", "our recall", "SAHI's", "our ms", "SAHI's ms", "x ours"), rows)
+
+
+def mosaic() -> None:
+    frames = seas.frames()[:484]
+    scene, truth = seas.mosaic(frames, 22)
+    with Detector.load("ship-optical", conf=0.01) as detector:
+        apart = score([rows for _, rows in frames], [detector(image).rows for image, _ in frames])
+        tiled = score([truth], [detector(scene).rows], max_detections=100 * len(frames))
+    report("mosaic", ("MASATI val", "AP50"), [("frame by frame", 100 * apart.ap50), ("as one scene", 100 * tiled.ap50)])
+
+
+def _write_swath(path: Path, width: int, height: int) -> None:
+    """Speckle as in a multi-looked product, in strips of one row, with a real chip every 2,500 px."""
+    rng, items = np.random.default_rng(0), Dataset(DATA / "ssdd/data.yaml").split("val")
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 400_000, 0, -10, 4_000_000)}
+    with rasterio.open(path, "w", "GTiff", width, height, 1, dtype="uint16", **place) as file:
+        for top in range(0, height, 1000):
+            strip = 40 * np.sqrt(rng.standard_gamma(4.4, (min(1000, height - top), width), np.float32))
+            for left in range(0, width - 256, 2500):
+                chip = cv2.resize(items[rng.integers(len(items))].pixels("sar", False)[..., 0], (256, 256))
+                np.maximum(strip[:256, left : left + 256], 3.0 * chip, out=strip[:256, left : left + 256])
+            file.write(strip.astype(np.uint16), 1, window=((top, top + len(strip)), (0, width)))
+
+
+def swath() -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for width, height in ((7900, 5400), (25_000, 17_000)):
+            _write_swath(path := Path(folder, "swath.tif"), width, height)
+            tiles, skipped, seconds, megabytes = json.loads(subprocess.check_output([PYTHON, "-c", _SCAN, path]))
+            rows.append((f"{width:,} x {height:,}", tiles, skipped, seconds, 1e9 * seconds / width / height, megabytes))
+    report("swath", ("uint16 GeoTIFF", "tiles", "skipped", "seconds", "ns a pixel", "MB beyond the loaded model"), rows)

@@ -1,0 +1,44 @@
+#!/bin/sh
+# Remake the reference models, their tables and the built-in pipeline's fusion settings, after `make setup`.
+#
+#     tools/remake_models.sh [ship-sar] [ship-optical] [risnet-street] [fusion]
+#
+# Training goes to runs/NAME, and carries on from there if it was stopped. DATA is the folder of the data sets.
+set -eu
+cd "$(dirname "$0")/.."
+PATH="$PWD/.venv/bin:$PATH"
+DATA="${DATA:-../shared/data}"
+[ $# -gt 0 ] || set -- ship-sar ship-optical risnet-street fusion
+
+for name in "$@"; do
+    weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json"
+    case "$name" in
+    ship-sar)
+        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name" \
+            --sensor sar --steps 8000 --crop 192 --batch 12
+        edgefuse export "$weights" --half --screen --out "$model"
+        edgefuse calibrate "$model" "$DATA/ssdd/data.yaml" --out "$table"
+        ;;
+    ship-optical)
+        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name" \
+            --steps 11000 --crop 160 --batch 16
+        edgefuse export "$weights" --half --screen --out "$model"
+        edgefuse calibrate "$model" "$DATA/masati/data.yaml" "$DATA/nwpu/data.yaml" --out "$table"
+        ;;
+    risnet-street)
+        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name" --steps 4000
+        edgefuse export "$weights" --half --size 480x640 --out "$model"
+        edgefuse calibrate "$model" "$DATA/msrs-det/data.yaml" --out "$table"
+        ;;
+    fusion)
+        pairs="$DATA/composite-pairs/fit"
+        edgefuse run --input "optical=$pairs/optical" "sar=$pairs/sar" --no-overlay --out runs/fusion
+        edgefuse fit --truth "$pairs/truth.json" --out engines/optical-sar.fusion.yaml \
+            --input optical=runs/fusion/sources/optical.json sar=runs/fusion/sources/sar.json
+        ;;
+    *)
+        echo "$0: unknown name '$name'" >&2
+        exit 2
+        ;;
+    esac
+done
