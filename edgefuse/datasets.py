@@ -85,7 +85,7 @@ class Dataset:
             raise InputError(f"{self.path}: 'names' must list the classes, numbered from 0")
         if str(self.settings.get("nc", len(names))) != str(len(names)):
             raise InputError(f"{self.path}: 'nc' is {self.settings['nc']} but 'names' has {len(names)}")
-        return tuple(str(name) for name in names)
+        return tuple(str(name).strip() for name in names)
 
     def has(self, split: str) -> bool:
         return bool(self.settings.get(split))

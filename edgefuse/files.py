@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import secrets
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ StrPath = str | os.PathLike[str]
 MAX_FILE_BYTES = 2 << 30
 MAX_YAML_BYTES = 1 << 20
 _SEAL_BYTES = 32
+_holders: set[tuple[int, str]] = set()  # each locked folder, with its thread
 
 
 def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -89,7 +91,13 @@ def sync_folder(folder: StrPath) -> None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other threads and processes that do the same out of a folder. The lock dies with its holder."""
+    holder = (threading.get_ident(), os.path.realpath(folder))
+    if holder in _holders:  # a build's check builds its FP32 baseline, and must not wait for itself
+        yield
+        return
     with ExitStack() as stack:
+        _holders.add(holder)
+        stack.callback(_holders.discard, holder)
         with suppress(OSError):  # on a read-only disk there is nothing to guard
             folder.mkdir(parents=True, exist_ok=True)
             handle = os.open(folder, os.O_RDONLY)

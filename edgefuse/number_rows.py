@@ -10,6 +10,7 @@ from edgefuse.errors import InputError
 from edgefuse.files import StrPath, read_text
 
 Row = TypeVar("Row")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's error, such as #REF!
 
 
 def _fields(line: str) -> list[float | None]:
@@ -29,7 +30,7 @@ def _number(text: str) -> float | None:
 
 def read_rows(path: StrPath, columns: str, convert: Callable[[list[float]], Row]) -> list[Row]:
     """Each line through `convert`, which raises ValueError for a bad one. A title or header above them is skipped."""
-    lines = [(number, line.partition("#")[0]) for number, line in enumerate(read_text(path).splitlines(), 1)]
+    lines = [(number, _COMMENT.sub("", line)) for number, line in enumerate(read_text(path).splitlines(), 1)]
     filled = [(number, line, fields) for number, line in lines if (fields := _fields(line))]
     start = next((k for k, (*_, fields) in enumerate(filled) if 2 * fields.count(None) < len(fields)), 0)
     rows = []

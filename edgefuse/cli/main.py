@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -37,6 +38,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names, on a terminal that cannot show them
     log, handler = logging.getLogger("edgefuse"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("edgefuse: %(message)s"))
     log.addHandler(handler)

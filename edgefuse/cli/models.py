@@ -18,6 +18,7 @@ _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
     "size": (int, "the input side at inference; default: 640"),
     "crop": (int, "the side of a training sample; default: 192"),
     "mosaic": (float, "the chance of a cut on each axis; default: 0.5"),
+    "box_gain": (float, "a factor on the box loss; default: 1"),
     "sensor": (str, "optical, sar or ground: picks the augmentation; default: optical"),
     "optimizer": (str, "muon, adam or sgd; default: muon"),
     "rate": (float, "the peak learning rate"),
@@ -37,7 +38,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="a run that was stopped there carries on")
     parser.add_argument("--paper", action="store_true", help="the paper's optimiser, rate, batch and epochs")
     for name, (kind, text) in _RECIPE_OPTIONS.items():
-        parser.add_argument(f"--{name}", type=kind, help=text)
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
     parser.set_defaults(verbose=True)
 
     parser = command(commands, "export", export)

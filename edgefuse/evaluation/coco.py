@@ -63,7 +63,7 @@ class ResultsFile:
             )  # fmt: skip
             files = [str(entry["file_name"]) for entry in entries] if entries and "file_name" in entries[0] else None
             names = {
-                int(kind): str(entry["category"])
+                int(kind): str(entry["category"]).strip()
                 for kind, entry in zip(kinds, entries, strict=True)
                 if "category" in entry
             }

@@ -74,10 +74,9 @@ def _read_truth(path: StrPath) -> tuple[Rows, Rows]:
             [box["image_id"], *box["bbox"], box["height"], box["occlusion"], box.get("ignore", 0)]
             for box in document["annotations"]
         ]
-        return np.array([image["id"] for image in document["images"]], float), np.array(rows, float).reshape(
-            len(rows), 8
-        )
-    except (KeyError, TypeError, ValueError) as error:
+        frames = np.array([image["id"] for image in document["images"]], float)
+        return frames, np.array(rows, float).reshape(len(rows), 8)
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: not KAIST annotations, with a height and an occlusion a box: {error}") from error
 
 

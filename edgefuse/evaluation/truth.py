@@ -104,7 +104,8 @@ def _from_coco(path: StrPath) -> Truth:
                 raise ValueError(f"annotation {row} is of image {entry['image_id']}, which is not listed")
             members[image_id(entry["image_id"])].append(row)
         names = {kind: str(kind) for kind in kinds}
-        names |= {int(entry["id"]): str(entry.get("name", entry["id"])) for entry in document.get("categories", ())}
+        for entry in document.get("categories", ()):
+            names[int(entry["id"])] = str(entry.get("name") or entry["id"]).strip()
         files = [str(image.get("file_name", "")) for image in images]
     except KeyError as error:
         raise InputError(f"{path}: not COCO truth: {error} is missing") from error

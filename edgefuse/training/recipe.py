@@ -32,6 +32,7 @@ class Recipe:
     size: int = 640  # the side of the network's input at inference
     crop: int = 192  # the side of a training sample
     mosaic: float = 0.5  # the chance, on each axis, that a sample is cut in two
+    box_gain: float = 1.0  # on the box loss, which crops full of objects drown in the other losses
     sensor: Sensor = "optical"  # picks the augmentation; "ground" is a camera that has an up
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     rate: float | None = None  # None: the optimiser's usual one
@@ -52,6 +53,7 @@ class Recipe:
         within("holdout", self.holdout, 0.001, 0.5)
         within("mosaic", self.mosaic, 0, 1)
         within("rate", self.rate, 1e-12)
+        within("box_gain", self.box_gain, 0.01, 100)
         within("seed", self.seed, 0)
         if not self.paired and (self.without or self.backbone):
             raise InputError("'without' and 'backbone' are settings of RISNet")

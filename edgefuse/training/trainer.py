@@ -132,6 +132,7 @@ class _Run:
             self.settling = Settling(self.network)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             losses = self.network.losses(_network_inputs(self.network, images), targets)
+        losses["box"] = losses["box"] * self.recipe.box_gain
         losses["range"] = self.settling.penalty() if self.settling else torch.zeros(())
         (sum(losses.values(), torch.zeros(())) * self.recipe.batch).backward()
         if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM).isfinite():

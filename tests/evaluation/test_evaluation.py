@@ -117,7 +117,7 @@ def test_labels_as_people_save_them(tmp_path, text):
     ("line", "cause"),
     [("1 .5 .5 .1 .1", "class 1"), ("0 320 240 9 9", "fractions"), ("0 .5 .5 .1", "5 numbers"),
      ("ship .5 .5 .1 .1", "ship"), ("0 .5 .5 0 .1", "no area"), ("0 nan .5 .1 .1", "fractions"),
-     ("rubbish", "rubbish")],
+     ("rubbish", "rubbish"), ("#REF! .5 .5 .1 .1", "#REF!")],
 )  # fmt: skip
 def test_a_bad_label_names_its_file_and_line(save, tmp_path, line, cause):
     save("images/a.png", cells())

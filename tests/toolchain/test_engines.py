@@ -167,3 +167,5 @@ def test_build_check_fails_on_a_drop_and_writes_no_engine(cli, model, table, sav
     assert "falls from 100.00" in cli(*command, tmp_path / "bad.json", status=1).err
     assert not (tmp_path / "e.engine").exists()
     assert "AP50 100.00 in int8" in cli(*command, table).out
+    monkeypatch.setenv("EDGEFUSE_CACHE", str(tmp_path / "empty"))  # both engines are now built in one folder
+    assert "AP50 100.00" in cli("build", model, "--check", tmp_path / "data.yaml", "--calib", table).out
