@@ -70,7 +70,7 @@ class _Instant:
 def host() -> None:
     """The mean over 20 composite pairs, with the screen on."""
     folder = DATA / "composite-pairs/test"
-    pairs = [
+    pairs: list[dict[str, Any]] = [
         {"optical": read_pixels(file, 3, None), "sar": read_pixels(folder / "sar" / file.name, 1, None)}
         for file in sorted((folder / "optical").iterdir())[::3][:20]
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -29,7 +30,7 @@ def fuse() -> None:
     rows = []
     for name, (count, span) in cases.items():
         sources = _sources(count, span)
-        calls = {"ours": partial(edgefuse.fuse, sources)}
+        calls: dict[str, Callable[[], object]] = {"ours": partial(edgefuse.fuse, sources)}
         calls |= {"wbf": partial(wbf, sources, span + 100)} if count <= 1000 else {}
         times = interleaved(calls, 5, max(3, 3000 // count))
         rows.append((name, times["ours"], times.get("wbf"), times["wbf"] / times["ours"] if "wbf" in times else None))

@@ -17,7 +17,6 @@ import numpy as np
 import edgefuse
 from bench.common import DATA, PYTHON, ROOT, elapsed_ms, interleaved, report
 from edgefuse.flight import downlink
-from edgefuse.imaging.scene import read_pixels
 from edgefuse.profiling.benchmark import engines_alone_ms
 from edgefuse.simulation import simulate
 
@@ -115,7 +114,7 @@ def _calls(pipeline: edgefuse.Pipeline, times: int) -> dict[str, Callable[[], ob
 
 
 def interfaces() -> None:
-    first, rows = min((PAIRS / "optical").iterdir()).name, []
+    first, rows = min((PAIRS / "optical").iterdir()).name, list[tuple[object, ...]]()
     with tempfile.TemporaryDirectory() as scratch, edgefuse.Pipeline.load() as pipeline:
         _prepare(folder := Path(scratch))
         runs = {
@@ -131,7 +130,7 @@ def interfaces() -> None:
                 _process(arguments, folder)
             rows.append((name, cold, *_process(arguments, folder)))
             if name == "run --no-overlay, 1000 pairs":
-                pipeline(**{source: read_pixels(PAIRS / source / first, 3, None) for source in pipeline.inputs})
+                pipeline(optical=PAIRS / "optical" / first, sar=PAIRS / "sar" / first)
                 alone = elapsed_ms(lambda: [engines_alone_ms(pipeline) for _ in range(1000)])
                 rows.append(("its two engines alone, 1000 times", None, alone / 1000, None))
         report("commands", ("", "first ever, s", "seconds", "peak MB"), rows)

@@ -20,7 +20,8 @@ Frame = tuple[Pixels, NDArray[np.float64]]  # an image, and its truth rows
 def frames(prefix: str = "") -> list[Frame]:
     """MASATI's frames whose names start so ("s" is one ship at sea), at the size that the model sees them."""
     items = [item for item in Dataset(DATA / "masati/data.yaml").split("val") if item.path.name.startswith(prefix)]
-    return [(cv2.resize(item.pixels(None, False), (SIDE, SIDE)), item.truth((SIDE, SIDE))) for item in items]
+    images = (np.asarray(cv2.resize(item.pixels(None, False), (SIDE, SIDE)), np.uint8) for item in items)
+    return [(image, item.truth((SIDE, SIDE))) for image, item in zip(images, items, strict=True)]
 
 
 def open_sea(number: int) -> Pixels:

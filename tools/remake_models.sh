@@ -1,7 +1,7 @@
 #!/bin/sh
 # Remake the reference models, their tables and the built-in pipeline's fusion settings, after `make setup`.
 #
-#     tools/remake_models.sh [ship-sar] [ship-optical] [risnet-street] [fusion]
+#     tools/remake_models.sh [ship-sar] [ship-optical] [risnet-street] [fusion] [ablation]
 #
 # Training goes to runs/NAME, and carries on from there if it was stopped. DATA is the folder of the data sets.
 set -eu
@@ -13,9 +13,12 @@ DATA="${DATA:-../shared/data}"
 for name in "$@"; do
     weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json"
     case "$name" in
-    ship-sar)
-        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name" \
+    ship-sar) # small crops learn quickly; larger ones then add long ships and tight boxes
+        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name-first" \
             --sensor sar --steps 8000 --crop 192 --batch 12
+        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name" \
+            --sensor sar --steps 6500 --crop 288 --batch 8 --mosaic 0.25 --box-gain 3 --rate 0.002 \
+            --weights "$PWD/runs/$name-first/last.safetensors"
         edgefuse export "$weights" --half --screen --out "$model"
         edgefuse calibrate "$model" "$DATA/ssdd/data.yaml" --out "$table"
         ;;
@@ -26,7 +29,10 @@ for name in "$@"; do
         edgefuse calibrate "$model" "$DATA/masati/data.yaml" "$DATA/nwpu/data.yaml" --out "$table"
         ;;
     risnet-street)
-        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name" --steps 4000
+        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name-first" --steps 4000
+        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name" \
+            --steps 4500 --crop 320 --batch 6 --box-gain 0.5 --rate 0.002 \
+            --weights "$PWD/runs/$name-first/best.safetensors"
         edgefuse export "$weights" --half --size 480x640 --out "$model"
         edgefuse calibrate "$model" "$DATA/msrs-det/data.yaml" --out "$table"
         ;;
@@ -35,6 +41,18 @@ for name in "$@"; do
         edgefuse run --input "optical=$pairs/optical" "sar=$pairs/sar" --no-overlay --out runs/fusion
         edgefuse fit --truth "$pairs/truth.json" --out engines/optical-sar.fusion.yaml \
             --input optical=runs/fusion/sources/optical.json sar=runs/fusion/sources/sar.json
+        ;;
+    ablation) # the table in docs/risnet.md
+        for part in infrared rgb "" mutual-information; do
+            run="runs/ablation-${part:-whole}" rgb="$DATA/msrs-det/images/val" infrared="$DATA/msrs-det/infrared/val"
+            edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "$run" \
+                --steps 500 --checks 1 ${part:+--without "$part"}
+            edgefuse export "$run/best.safetensors" --size 480x640 --out "$run/model.onnx"
+            case "$part" in rgb) rgb= ;; infrared) infrared= ;; esac
+            edgefuse detect "$run/model.onnx" ${rgb:+"$rgb"} ${infrared:+"$infrared"} \
+                --conf 0.001 --no-overlay --out "$run/val"
+            edgefuse eval "$run/val/coco.json" --truth "$DATA/msrs-det/data.yaml" --by-lighting
+        done
         ;;
     *)
         echo "$0: unknown name '$name'" >&2

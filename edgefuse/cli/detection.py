@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edgefuse.results import Result
 
 _OVERRIDES = ("backend", "precision", "conf", "iou", "max_detections", "screen", "land_mask", "area_of_interest")
+_REPEATS = 3  # of one remark; each frame's JSON has its own
 
 
 def add_commands(commands: Any) -> None:
@@ -98,7 +99,7 @@ def _engines(pipeline: Pipeline) -> str:
 def _remarks(result: Result) -> list[str]:
     notes = [note for source in result.sources.values() for note in source.notes]
     if result.detections.capped:
-        notes.append("a cap on detections was reached, so some may be missing; raise max_detections, or zoom")
+        notes.append("a cap on detections was reached, so some may be missing; raise conf or max_detections, or zoom")
     return notes + ([f"{result.status}: {result.reason}"] if result.reason else [])
 
 
@@ -107,6 +108,7 @@ def _process(pipeline: Pipeline, frames: list[Files], arguments: Arguments) -> i
 
     folder, bars = OutputFolder(arguments.out, pipeline, frames, not arguments.no_overlay), Bars()
     statuses: Counter[str] = Counter()
+    said: Counter[str] = Counter()
     detections, only_bad_input = 0, True
     for files, result in zip(frames, pipeline.stream(frames, bars), strict=True):
         folder.add(files, result)
@@ -114,8 +116,13 @@ def _process(pipeline: Pipeline, frames: list[Files], arguments: Arguments) -> i
         detections += len(result.detections)
         only_bad_input &= all(source.bad_input for source in result.sources.values())
         for remark in _remarks(result):
-            complain(f"{next(iter(files.values()))[0].stem}: {remark}")
+            said[remark] += 1
+            if said[remark] <= _REPEATS:
+                complain(f"{next(iter(files.values()))[0].stem}: {remark}")
         bars("frames", statuses.total(), len(frames))
+    for remark, count in said.items():
+        if count > _REPEATS:
+            complain(f"and {count - _REPEATS} more frames: {remark}")
     folder.finish()
     if statuses["failed"] == len(frames):
         return common.BAD_INPUT if only_bad_input else common.FAILED

@@ -53,7 +53,9 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
             if held < _CACHE_BYTES:
                 self._pixels[number] = image
             self._sources.append(self._survey(item, image))
-        objects = np.array([len(source.boxes) ** 0.75 for source in self._sources])
+        counts = np.bincount(np.concatenate([item.classes for item in items]), minlength=1)
+        self._rarity = np.sqrt(counts.max() / counts.clip(1))  # rare classes are aimed at more often
+        objects = np.array([self._rarity[item.classes].sum() ** 0.75 for item in items])
         clutter = np.array([source.clutter.mean() for source in self._sources])
         self._clutter_odds = clutter / clutter.sum()
         objects *= 1 + np.minimum(clutter / clutter.mean(), 3) / 2
@@ -130,7 +132,8 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         """An image, and the box in it that the crop should hold: an object, or a point of clutter."""
         if rng.random() < 0.72:
             number = int(rng.choice(len(self._sources), p=self._object_odds))
-            return number, rng.choice(self._sources[number].boxes)
+            rarity = self._rarity[self._sources[number].item.classes]
+            return number, rng.choice(self._sources[number].boxes, p=rarity / rarity.sum() if np.ptp(rarity) else None)
         number = int(rng.choice(len(self._sources), p=self._clutter_odds))
         clutter = self._sources[number].clutter
         row, column = divmod(int(rng.choice(clutter.size, p=clutter.ravel() / clutter.sum())), clutter.shape[1])

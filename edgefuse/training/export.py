@@ -67,11 +67,14 @@ def export(
     if sensor == "sar" and isinstance(network, YoloV5):
         network.make_grey()
     origin = Path(weights).name + (f" ({trained.chosen})" if trained.chosen else "")
+    model = _traced(network, size, candidates)
+    inputs = tuple(value.name for value in model.graph.input)  # a RISNet trained without a camera takes only the other
+    channels = tuple(network.channels[network.inputs.index(name)] for name in inputs)
     info = ModelInfo(
-        network.architecture, names, size, network.inputs, network.channels, origin, network.float_layers,
+        network.architecture, names, size, inputs, channels, origin, network.float_layers,
         sensor, screen, MODEL_VERSION,
     )  # fmt: skip
-    write_bytes(out, pack_model(_traced(network, size, candidates), info, half))
+    write_bytes(out, pack_model(model, info, half))
     return info
 
 

@@ -77,3 +77,10 @@ def test_inspect_and_doctor_describe_files_and_the_machine(cli, model, table, sa
     (tmp_path / "junk.onnx").write_bytes(b"junk")
     assert "junk.onnx" in cli("inspect", tmp_path / "junk.onnx", status=2).err
     assert {finding["subject"]: finding["state"] for finding in cli("doctor", "--json").json}["auto"] == "ok"
+
+
+def test_a_remark_that_every_frame_shares_is_said_a_few_times_and_counted(cli, model, save, tmp_path):
+    for number in range(9):
+        save(f"in/{number}.png", cells((1, 1), (3, 3)))
+    lines = cli("detect", model, tmp_path / "in", "--max-detections", 1, "--out", tmp_path / "out").err.splitlines()
+    assert len(lines) == 4 and "6 more frames: a cap" in lines[-1]

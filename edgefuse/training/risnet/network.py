@@ -163,7 +163,9 @@ class RisNet(Network):
         scores, best = table.amax(1).topk(min(count, int(table.shape[0])))
         boxes = moved(moved(anchors[best], found.first_offsets[0][best]), found.second_offsets[0][best])
         kind = table[best].argmax(1, keepdim=True).to(scores.dtype)
+        # The geometric mean ranks as the product does, on a scale that the usual thresholds suit.
+        rows = torch.cat([corners(boxes), scores[:, None].sqrt(), kind], 1)
         chances = logits.softmax(1)[0]
         if "lighting-classes" in self.design.without:
             chances = torch.cat([chances[:1], 0 * chances, chances[1:]])
-        return torch.cat([corners(boxes), scores[:, None], kind], 1), torch.cat([chances, weight, 1 - weight])
+        return rows, torch.cat([chances, weight, 1 - weight])
