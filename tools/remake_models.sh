@@ -16,9 +16,13 @@ for name in "$@"; do
     ship-sar) # small crops learn quickly; larger ones then add long ships and tight boxes
         edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name-first" \
             --sensor sar --steps 8000 --crop 192 --batch 12
-        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name" \
+        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name-second" \
             --sensor sar --steps 6500 --crop 288 --batch 8 --mosaic 0.25 --box-gain 3 --rate 0.002 \
             --weights "$PWD/runs/$name-first/last.safetensors"
+        # SSDD's boxes lie about a pixel up and left of its ships, which mirroring turns into noise.
+        edgefuse train yolov5s --data "$DATA/ssdd/data.yaml" --out "runs/$name" \
+            --sensor sar --steps 2000 --crop 320 --batch 8 --mosaic 0.15 --box-gain 2 --rate 0.001 --flip 0 \
+            --weights "$PWD/runs/$name-second/best.safetensors"
         edgefuse export "$weights" --half --screen --out "$model"
         edgefuse calibrate "$model" "$DATA/ssdd/data.yaml" --out "$table"
         ;;

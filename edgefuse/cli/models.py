@@ -18,6 +18,7 @@ _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
     "size": (int, "the input side at inference; default: 640"),
     "crop": (int, "the side of a training sample; default: 192"),
     "mosaic": (float, "the chance of a cut on each axis; default: 0.5"),
+    "flip": (float, "the chance of each mirroring; default: 0.5"),
     "box_gain": (float, "a factor on the box loss; default: 1"),
     "sensor": (str, "optical, sar or ground: picks the augmentation; default: optical"),
     "optimizer": (str, "muon, adam or sgd; default: muon"),

@@ -115,11 +115,11 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
             image[..., :3], opacity = add_cloud(image[..., :3], rng)
             x, y = ((rows[:, 1:3] + rows[:, 3:5]) / 2).astype(int).T
             rows = rows[opacity[y, x] < _HIDING_OPACITY]
-        if rng.random() < 0.5:
+        if rng.random() < self._recipe.flip:
             image, rows[:, [1, 3]] = image[:, ::-1], side - rows[:, [3, 1]]
-        if self._overhead and rng.random() < 0.5:
+        if self._overhead and rng.random() < self._recipe.flip:
             image, rows[:, [2, 4]] = image[::-1], side - rows[:, [4, 2]]
-        if self._overhead and rng.random() < 0.5:
+        if self._overhead and rng.random() < self._recipe.flip:
             image, rows = image.transpose(1, 0, 2), rows[:, [0, 2, 1, 4, 3]]
         return image, rows
 

@@ -32,6 +32,7 @@ class Recipe:
     size: int = 640  # the side of the network's input at inference
     crop: int = 192  # the side of a training sample
     mosaic: float = 0.5  # the chance, on each axis, that a sample is cut in two
+    flip: float = 0.5  # the chance of each mirroring
     box_gain: float = 1.0  # on the box loss, which crops full of objects drown in the other losses
     sensor: Sensor = "optical"  # picks the augmentation; "ground" is a camera that has an up
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
@@ -52,6 +53,7 @@ class Recipe:
                 raise InputError(f"{name} must be a multiple of 32, from 64 up")
         within("holdout", self.holdout, 0.001, 0.5)
         within("mosaic", self.mosaic, 0, 1)
+        within("flip", self.flip, 0, 1)
         within("rate", self.rate, 1e-12)
         within("box_gain", self.box_gain, 0.01, 100)
         within("seed", self.seed, 0)
