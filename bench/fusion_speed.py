@@ -32,6 +32,6 @@ def fuse() -> None:
         sources = _sources(count, span)
         calls: dict[str, Callable[[], object]] = {"ours": partial(edgefuse.fuse, sources)}
         calls |= {"wbf": partial(wbf, sources, span + 100)} if count <= 1000 else {}
-        times = interleaved(calls, 5, max(3, 3000 // count))
+        times = interleaved(calls, 5, max(10, 3000 // count))
         rows.append((name, times["ours"], times.get("wbf"), times["wbf"] / times["ours"] if "wbf" in times else None))
     report("fuse", ("boxes a source", "edgefuse, ms", "WBF, ms", "x ours"), rows)

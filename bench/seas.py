@@ -30,7 +30,8 @@ def open_sea(number: int) -> Pixels:
     half = SIDE // 2
     image = image[:, ::-1] if truth[0, [0, 2]].mean() < half else image
     image = image[::-1] if truth[0, [1, 3]].mean() < half else image
-    return np.pad(image[: half - 64, : half - 64], ((0, half + 64), (0, half + 64), (0, 0)), "symmetric")
+    # The outermost pixels of some frames are a stray line.
+    return np.pad(image[8 : half - 56, 8 : half - 56], ((0, half + 64), (0, half + 64), (0, 0)), "symmetric")
 
 
 def mosaic(parts: list[Frame], across: int, level: bool = False) -> Frame:

@@ -18,40 +18,36 @@ SCORE_FLOOR = 1e-6  # scores of exactly 0 or 1 would be infinite evidence
 
 
 @kernel
-def paper_rule(masses: Floats, out: Floats) -> float:
-    """Equations 5 to 11 on (source, hypothesis) masses. Fills `out`, Theta last, and returns the conflict."""
-    sources, hypotheses = masses.shape
-    out[:hypotheses], out[hypotheses] = 0.0, 1.0
-    kept = 1.0
+def paper_rule(masses: Floats, sources: int, out: Floats) -> float:
+    """Equations 5 to 11 on the first rows of (source, hypothesis) masses. Returns the conflict.
+
+    The first row of `out` gets the combined masses, Theta last; its second is scratch. This runs for each target, so
+    it makes no slices and calls nothing: counting references to arrays would cost more than the arithmetic.
+    """
+    hypotheses, kept = masses.shape[1], 1.0
+    for k in range(hypotheses + 1):
+        out[0, k] = k == hypotheses
     for i in range(sources):
         theta = 1.0
-        for k in range(hypotheses):
-            theta -= _weighted(masses, i, k)
+        for k in range(hypotheses):  # each mass is weighted by its mean compatibility with the other sources'
+            own, compatibility = float(masses[i, k]), 0.0
+            for j in range(sources):
+                if j != i and own > 0:
+                    ratio = min(own, masses[j, k]) / max(own, masses[j, k])
+                    compatibility += 2 * ratio / (1 + ratio * ratio)
+            out[1, k] = own * compatibility / (sources - 1) if sources > 1 else own
+            theta -= out[1, k]
         theta = max(theta, 0.0)
-        total = float(out[hypotheses]) * theta
+        total = float(out[0, hypotheses]) * theta
         for k in range(hypotheses):
-            mass = _weighted(masses, i, k)
-            out[k] = out[k] * (mass + theta) + out[hypotheses] * mass
-            total += out[k]
-        out[hypotheses] = out[hypotheses] * theta
+            out[0, k] = out[0, k] * (out[1, k] + theta) + out[0, hypotheses] * out[1, k]
+            total += out[0, k]
+        out[0, hypotheses] *= theta
         # The weights keep this above 0: sources that contradict each other outright are both left with only Theta.
         for k in range(hypotheses + 1):
-            out[k] /= total
+            out[0, k] /= total
         kept *= total
     return max(0.0, 1 - kept)
-
-
-@kernel
-def _weighted(masses: Floats, i: int, k: int) -> float:
-    """A mass times its mean compatibility with the other sources' masses on that hypothesis."""
-    own, compatibility = float(masses[i, k]), 0.0
-    if len(masses) == 1 or own == 0:
-        return own
-    for j in range(len(masses)):
-        if j != i:
-            ratio = min(own, masses[j, k]) / max(own, masses[j, k])
-            compatibility += 2 * ratio / (1 + ratio * ratio)
-    return own * compatibility / (len(masses) - 1)
 
 
 def combine(masses: ArrayLike) -> Floats:
@@ -64,31 +60,31 @@ def combine(masses: ArrayLike) -> Floats:
         raise InputError(f"masses must have one row a source and one column a hypothesis, not the shape {table.shape}")
     if not ((table >= 0).all() and (table.sum(1) <= 1 + 1e-6).all()):
         raise InputError("each source's masses must be at least 0 and add up to at most 1")
-    out = np.empty(table.shape[1] + 1)
-    paper_rule(table, out)
-    return out
+    out = np.empty((2, table.shape[1] + 1))
+    paper_rule(table, len(table), out)
+    return out[0]
 
 
 @kernel
-def paper_verdict(masses: Floats, out: Floats) -> Verdict:
+def paper_verdict(masses: Floats, looks: int, out: Floats) -> Verdict:
     """The paper's rule on rows of (score, 1 - score)."""
-    conflict = paper_rule(masses, out)
-    return out[0], out[0], min(1.0, out[0] + out[2]), conflict
+    conflict = paper_rule(masses, looks, out)
+    return out[0, 0], out[0, 0], min(1.0, out[0, 0] + out[0, 2]), conflict
 
 
 @kernel
-def unfitted_verdict(masses: Floats, out: Floats, pair: Floats) -> Verdict:
+def unfitted_verdict(masses: Floats, looks: int, out: Floats, pair: Floats) -> Verdict:
     """The paper's rule, one look at a time from the best down, passing over any look that would lower the belief.
 
     That keeps the score at or above the best source's, and rising with each source's. `masses` must be sorted.
     """
-    belief = plausibility = float(masses[0, 0])
-    for look in range(1, len(masses)):
+    belief, plausibility, conflict = float(masses[0, 0]), float(masses[0, 0]), 0.0
+    for look in range(1, looks):
         pair[0, 0], pair[0, 1], pair[1, 0], pair[1, 1] = belief, 1 - belief, masses[look, 0], masses[look, 1]
-        paper_rule(pair, out)
-        if out[0] > belief:
-            belief, plausibility = out[0], min(1.0, out[0] + out[2])
-    return belief, belief, plausibility, paper_rule(masses, out) if len(masses) > 1 else 0.0
+        conflict = paper_rule(pair, 2, out)
+        if out[0, 0] > belief:
+            belief, plausibility = out[0, 0], min(1.0, out[0, 0] + out[0, 2])
+    return belief, belief, plausibility, paper_rule(masses, looks, out) if looks > 2 else conflict
 
 
 @kernel

@@ -144,7 +144,7 @@ def fuse_rows(
     hidden = hidden if len(hidden) else np.zeros(len(rows), np.int64)
     fused, table = np.empty((len(members), 6)), np.zeros((len(members), PER_SOURCE + 3 * len(counts)))
     _place(rows, members, settings, trust, fused)
-    masses, pair, out = np.empty((len(counts), 2)), np.empty((2, 2)), np.empty(3)
+    masses, pair, out = np.empty((len(counts), 2)), np.empty((2, 2)), np.empty((2, 3))
     ranks, kept = np.empty(len(members)), 0
     for target in range(len(members)):
         table[target, LIKENESS], looks, start = likeness[target], 0, 0
@@ -164,9 +164,9 @@ def fuse_rows(
         elif looks == 1:
             verdict = masses[0, 0], masses[0, 0], masses[0, 0], 0.0
         elif settings[RULE] == PAPER:
-            verdict = paper_verdict(masses[:looks], out)
+            verdict = paper_verdict(masses, looks, out)
         else:
-            verdict = unfitted_verdict(masses[:looks], out, pair)
+            verdict = unfitted_verdict(masses, looks, out, pair)
         fused[target, 4], table[target, BELIEF], table[target, PLAUSIBILITY], table[target, CONFLICT] = verdict
         ranks[target], kept = -verdict[0], kept + (verdict[0] >= conf)
     order = np.argsort(ranks, kind="mergesort")[:kept]
