@@ -1,15 +1,16 @@
 version: 1
 decay_unit: boxes
 gate: 0.2
+displaced: 0.8
 position_from: optical
-agreement: 1.755
-closeness: 1.179
+agreement: 1.91
+closeness: 1.078
 sources:
   optical:
-    calibration: [2.19, 0.179]
-    reliability: 0.507
-    silence: 1.611
+    calibration: [2.082, 0.069]
+    reliability: 0.277
+    silence: 1.608
   sar:
-    calibration: [1.122, -0.089]
-    reliability: 0.475
-    silence: 1.69
+    calibration: [1.123, -0.089]
+    reliability: 0.656
+    silence: 1.767

@@ -47,6 +47,12 @@ def test_each_recipe_builds_within_a_point_of_fp32_and_reaches_its_score(cli, da
     assert float(said.split()[1]) >= least
 
 
+def test_risnet_builds_on_a_single_core(python, tmp_path):
+    script = "import os, edgefuse; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+    script += "print(edgefuse.Detector.load('risnet-street', backend='openvino').precision)"
+    assert python(script, EDGEFUSE_CACHE=str(tmp_path)) == "int8\n"
+
+
 def test_fusion_gains_the_papers_margin_on_composed_pairs(cli, data, tmp_path):
     pairs = data / "composite-pairs/test"
     inputs = [f"{name}={pairs / name}" for name in ("optical", "sar")]

@@ -27,8 +27,10 @@ for name in "$@"; do
         edgefuse calibrate "$model" "$DATA/ssdd/data.yaml" --out "$table"
         ;;
     ship-optical)
-        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name" \
+        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name-first" \
             --steps 11000 --crop 160 --batch 16
+        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name" \
+            --steps 1500 --crop 160 --batch 16 --rate 0.001 --checks 1 --weights "$PWD/runs/$name-first/best.safetensors"
         edgefuse export "$weights" --half --screen --out "$model"
         edgefuse calibrate "$model" "$DATA/masati/data.yaml" "$DATA/nwpu/data.yaml" --out "$table"
         ;;

@@ -24,6 +24,7 @@ _SETTINGS = {
     "INFERENCE_PRECISION_HINT": "f32",  # else FP32 silently becomes BF16 or FP16 on processors that have them
     "PERFORMANCE_HINT": "LATENCY",
     "ENABLE_CPU_PINNING": False,  # the cores are the host program's to assign
+    "SNIPPETS_MODE": "DISABLE",  # it gains nothing here, and crashes while compiling RISNet for a single core
 }
 _import_lock = threading.Lock()
 

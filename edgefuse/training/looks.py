@@ -33,8 +33,18 @@ def _blurred(image: Image, rng: Random) -> Image:
     return np.asarray(cv2.GaussianBlur(image, (0, 0), rng.uniform(0.4, 1.2)), np.uint8)
 
 
+def _coarsened(image: Image, rng: Random) -> Image:
+    """As if taken with larger pixels and then enlarged, which is how the network sees a small 10 m image."""
+    factor = log_uniform(rng, 1.5, 4.5)
+    size = [max(1, round(side / factor)) for side in image.shape[1::-1]]
+    small = _blurred(np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8), rng)
+    return np.asarray(cv2.resize(small, image.shape[1::-1]), np.uint8)
+
+
 def optical_look(image: Image, rng: Random) -> Image:
     """Other water colours, hard stretches that clip, blue haze, softer optics and sensor noise."""
+    if rng.random() < 0.3:
+        image = _coarsened(image, rng)
     if rng.random() < 0.7:
         image = jitter_colour(image, rng, hue=0.5 if rng.random() < 0.25 else 0.04)
     if rng.random() < 0.35:
