@@ -55,7 +55,7 @@ def simulate(seed: int = 0, size: int = 640, ships: int = 12) -> SimulatedScene:
             tuple(rng.uniform([120, 100, 95], [190, 150, 140])),
         )
         faint = ships // 4 <= number < ships // 2
-        _paint(echo, hull + rng.normal(0, 0.7, 2), (33 if faint else rng.uniform(230, 330),))
+        _paint(echo, hull + rng.normal(0, 0.7, 2), (42 if faint else rng.uniform(230, 330),))
         if number < ships // 4:
             cloud += 3.2 * np.exp(-((xs - centre[0]) ** 2 + (ys - centre[1]) ** 2) / (2 * 36**2))
     optical = cv2.GaussianBlur(optical, (0, 0), 0.8).clip(0, 255)

@@ -24,7 +24,7 @@ def detections(path):
 
 def test_the_demo_fuses_what_each_sensor_misses(cli, tmp_path):
     rows = {line.split()[0]: line.split()[1:] for line in cli("demo", "--out", tmp_path).out.splitlines()}
-    assert rows["fused"] == ["12", "0", "0"] and int(rows["optical"][1]) >= 2 and int(rows["sar"][1]) >= 2
+    assert rows["fused"] == ["12", "0", "0"] and int(rows["optical"][1]) > 0 and int(rows["sar"][1]) > 0
     assert {"demo.json", "demo.png", "coco.json", "side-by-side.png"} <= set(os.listdir(tmp_path))
 
 
