@@ -37,7 +37,7 @@ for name in "$@"; do
     risnet-street)
         edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name-first" --steps 4000
         edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name" \
-            --steps 4500 --crop 320 --batch 6 --box-gain 0.5 --rate 0.002 \
+            --steps 3400 --crop 256 --batch 6 --mosaic 0.25 --box-gain 0.5 --rate 0.002 --checks 1 \
             --weights "$PWD/runs/$name-first/best.safetensors"
         edgefuse export "$weights" --half --size 480x640 --out "$model"
         edgefuse calibrate "$model" "$DATA/msrs-det/data.yaml" --out "$table"

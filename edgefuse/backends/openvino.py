@@ -24,7 +24,6 @@ _SETTINGS = {
     "INFERENCE_PRECISION_HINT": "f32",  # else FP32 silently becomes BF16 or FP16 on processors that have them
     "PERFORMANCE_HINT": "LATENCY",
     "ENABLE_CPU_PINNING": False,  # the cores are the host program's to assign
-    "SNIPPETS_MODE": "DISABLE",  # it gains nothing here, and crashes while compiling RISNet for a single core
 }
 _import_lock = threading.Lock()
 
@@ -80,7 +79,10 @@ def target() -> dict[str, str]:
 
 def _compile(graph: bytes) -> Any:
     with _failing("compile the graph"):
-        return _core().compile_model(_core().read_model(graph), "CPU", _SETTINGS)
+        model = _core().read_model(graph)
+        # The pass that fuses element-wise layers crashes on RISNet, the network with a softmax, for a single core.
+        crashes = any(layer.get_type_name() == "Softmax" for layer in model.get_ops())
+        return _core().compile_model(model, "CPU", _SETTINGS | ({"SNIPPETS_MODE": "DISABLE"} if crashes else {}))
 
 
 def build(graph: bytes, precision: str, options: BuildOptions, progress: Progress | None) -> bytes:

@@ -124,7 +124,9 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return image, rows
 
     def _zoom(self, source: _Source, rng: Random) -> float:
-        if self._overhead and rng.random() < 0.22:  # a coarser sensor: ships of a few pixels, and dense coast
+        if not self._overhead:  # distance varies, and so does an object's size
+            return source.scale * log_uniform(rng, 0.45, 1.9)
+        if rng.random() < 0.22:  # a coarser sensor: ships of a few pixels, and dense coast
             return source.scale * log_uniform(rng, 0.22, 0.65)
         return source.scale * log_uniform(rng, 0.65, 1.25)
 
@@ -145,7 +147,7 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         for _ in range(4):  # an object too large for this piece waits for a larger one
             number, aim = self._aim(rng)
             source = self._sources[number]
-            zoom = self._zoom(source, rng) * np.exp(rng.uniform(-0.1, 0.1, 2))
+            zoom = self._zoom(source, rng) * np.exp(rng.uniform(-1, 1, 2) * (0.1 if self._overhead else 0.25))
             if ((aim[2:] - aim[:2]) * zoom < room).all():
                 break
         image = self._pixels[number] if number in self._pixels else self._read(source.item)

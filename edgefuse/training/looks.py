@@ -76,6 +76,13 @@ def sar_look(image: Image, rng: Random) -> Image:
     return image
 
 
+def ground_look(image: Image, rng: Random) -> Image:
+    """Other colours, exposures and optics."""
+    image = jitter_colour(image, rng, hue=0.5 if rng.random() < 0.3 else 0.03)
+    image = _through(image, np.repeat(_LEVELS[:, None] ** log_uniform(rng, 0.5, 1.7), 3, 1))
+    return _blurred(image, rng) if rng.random() < 0.2 else image
+
+
 def add_cloud(image: Image, rng: Random) -> tuple[Image, NDArray[np.float32]]:
     """The image under haze, scattered puffs or a bank of cloud, and the cloud's opacity."""
     shape = (image.shape[0], image.shape[1])
@@ -88,7 +95,7 @@ def add_cloud(image: Image, rng: Random) -> tuple[Image, NDArray[np.float32]]:
 
 def change_look(image: Image, sensor: str | None, rng: Random) -> Image:
     """One random look for an image of RGB and, perhaps, a fourth channel of infrared."""
-    colour = {"optical": optical_look, "sar": sar_look}.get(sensor or "", jitter_colour)(image[..., :3], rng)
+    colour = {"optical": optical_look, "sar": sar_look}.get(sensor or "", ground_look)(image[..., :3], rng)
     if image.shape[2] == 3:
         return colour
     curve = (_LEVELS ** log_uniform(rng, 0.7, 1.4) * log_uniform(rng, 0.7, 1.4)).clip(0, 1) * 255

@@ -13,7 +13,10 @@ def frames(count, seed=0):
     rng, examples = np.random.default_rng(seed), []
     for _ in range(count):
         corner = np.column_stack([np.arange(5) * 200, rng.uniform(0, 900, 5)]) + rng.uniform(0, 99, (5, 2))
-        truth, stray = np.hstack([corner, corner + 30]), np.tile(rng.uniform(0, 1000, (5, 2)), 2) + np.array([0, 0, 30, 30])
+        truth, stray = (
+            np.hstack([corner, corner + 30]),
+            np.tile(rng.uniform(0, 1000, (5, 2)), 2) + np.array([0, 0, 30, 30]),
+        )
         good = Detections(np.vstack([truth[:4] + rng.normal(0, 1, (4, 4)), stray[:2]]), rng.uniform(0.1, 0.6, 6))
         loud = Detections(np.vstack([truth[1:] + [20, -9] * 2, stray[2:]]), rng.uniform(0.8, 1, 7))
         examples.append(Example({"good": good, "loud": loud}, np.column_stack([truth, np.zeros((5, 2))])))
