@@ -40,7 +40,8 @@ for name in "$@"; do
             --steps 3400 --crop 256 --batch 6 --mosaic 0.25 --box-gain 0.5 --rate 0.002 --checks 1 \
             --weights "$PWD/runs/$name-first/best.safetensors"
         edgefuse export "$weights" --half --size 480x640 --out "$model"
-        edgefuse calibrate "$model" "$DATA/msrs-det/data.yaml" --out "$table"
+        edgefuse calibrate "$model" "$DATA/msrs-det/data.yaml" --out "$table" --count 100 \
+            --float-layer streams.rgb.stem. --float-layer streams.infrared.stem. --float-layer levels.
         ;;
     fusion)
         pairs="$DATA/composite-pairs/fit"
