@@ -40,6 +40,13 @@ def cell_model(path, size=(128, 128), names=("ship",), sensor=None, gain=12.0, i
         node("Unsqueeze", ["best", "one"], ["column"]),
         node("Concat", ["chosen", "column", "classes"], ["detections"], axis=1),
     ]
+    if len(inputs) > 1:  # some releases of OpenVINO drop an input that nothing reads
+        nodes[2].input[1] = "white"
+        nodes[:0] = [
+            node("Cast", [inputs[1]], ["other"], to=TensorProto.FLOAT),
+            node("ReduceMax", ["other"], ["peak"], keepdims=0),
+            node("Max", ["peak", "255"], ["white"]),
+        ]
     images = [helper.make_tensor_value_info(name, TensorProto.UINT8, [1, *size, 3]) for name in inputs]
     output = helper.make_tensor_value_info("detections", TensorProto.FLOAT, [top, 6])
     graph = helper.make_graph(nodes, "cells", images, [output], tensors)
