@@ -102,6 +102,11 @@ def test_borrowed_checkpoints_go_through_int8_to_fused_ships(cli, data, tmp_path
     (tmp_path / "p.yaml").write_text(yaml.safe_dump({"sources": sources}))
     said = cli("run", tmp_path / "p.yaml", "--input", f"optical={pairs}/opt", f"sar={pairs}/sar", "--out", tmp_path).out
     assert "int8" in said and len(detections(tmp_path / "101.json")) >= 10
+    inputs = (f"{name}={data}/composite-pairs/test/{name}" for name in sources)
+    assert "76 ok; int8" in cli("run", tmp_path / "p.yaml", "--input", *inputs, "--out", tmp_path / "composed").out
+    assert len(list(tmp_path.glob("composed/*.png"))) == 76 and json.loads(
+        (tmp_path / "composed/coco.json").read_text()
+    )
 
 
 def test_risnet_fuses_with_a_coco_yolov5(cli, data, tmp_path):
