@@ -30,7 +30,7 @@ test: .venv/.everything
 	$(BIN)/pytest
 
 bench: .venv/.everything .venv-peers/.ready
-	$(BIN)/python -m bench $(ONLY)
+	.venv-peers/bin/python -m bench $(ONLY)
 
 clean:
 	rm -rf .venv .venv-peers out build dist *.egg-info
