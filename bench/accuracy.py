@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import torch
 
-from bench.common import DATA, interleaved, recall, report
+from bench.common import DATA, SETS, interleaved, recall, report
 from edgefuse import Detector
 from edgefuse.datasets import Dataset
 from edgefuse.evaluation.engines import SCORING_CONF, score_detector
 from edgefuse.evaluation.truth import Truth
 from edgefuse.training.risnet.design import Design
 from edgefuse.training.risnet.network import RisNet
-
-SETS = {"ship-sar": "ssdd", "ship-optical": "masati", "risnet-street": "msrs-det"}
 
 
 def models() -> None:

@@ -21,14 +21,13 @@ from yolov5.models.yolo import DetectionModel
 from yolov5.utils.augmentations import letterbox
 from yolov5.utils.general import non_max_suppression, scale_boxes
 
-from bench.common import DATA, OUT
+from bench.common import DATA, OUT, SETS
 from edgefuse.datasets import Dataset
 from edgefuse.reference import reference_models
 from edgefuse.toolchain.model import read_model
 
 SIDE = 640
 Engine = Callable[[torch.Tensor], torch.Tensor]
-_CALIBRATION_SETS = {"ship-optical": "masati", "ship-sar": "ssdd"}
 _THREADS = len(os.sched_getaffinity(0))
 logging.disable(logging.INFO)
 
@@ -103,7 +102,7 @@ def on_openvino_int8(name: str) -> Engine:
     """Quantised by NNCF with the preset that YOLOv5's own exporter uses."""
     core, path = openvino.Core(), _kept(name, ".xml")
     if not path.exists():
-        items = Dataset(DATA / _CALIBRATION_SETS[name] / "data.yaml").split("train")[::5][:200]
+        items = Dataset(DATA / SETS[name] / "data.yaml").split("train")[::5][:200]
         images = nncf.Dataset(items, lambda item: preprocess(item.pixels(None, False)).numpy())
         model = nncf.quantize(core.read_model(_onnx(name)), images, preset=nncf.QuantizationPreset.MIXED)
         openvino.save_model(model, path, compress_to_fp16=False)
