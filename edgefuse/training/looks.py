@@ -11,6 +11,7 @@ from edgefuse.imaging.clouds import fractal_noise, lay_cloud
 Image = NDArray[np.uint8]
 Random = np.random.Generator
 _LEVELS = np.arange(256) / 255
+_LIT_GREY = 40
 
 
 def log_uniform(rng: Random, low: float, high: float) -> float:
@@ -83,6 +84,15 @@ def ground_look(image: Image, rng: Random) -> Image:
     return _blurred(image, rng) if rng.random() < 0.2 else image
 
 
+def _infrared_look(heat: Image, lit: bool, rng: Random) -> Image:
+    """Other gains and optics. In a lit scene the contrast may also fade, or the network would lean on heat alone."""
+    curve = _LEVELS ** log_uniform(rng, 0.6, 1.6) * log_uniform(rng, 0.7, 1.4)
+    if lit and rng.random() < 0.25:
+        curve = curve * rng.uniform(0, 0.3) + rng.uniform(0, 0.2)
+    heat = (curve.clip(0, 1) * 255).astype(np.uint8)[heat]
+    return _blurred(heat, rng) if rng.random() < 0.2 else heat
+
+
 def add_cloud(image: Image, rng: Random) -> tuple[Image, NDArray[np.float32]]:
     """The image under haze, scattered puffs or a bank of cloud, and the cloud's opacity."""
     shape = (image.shape[0], image.shape[1])
@@ -98,5 +108,4 @@ def change_look(image: Image, sensor: str | None, rng: Random) -> Image:
     colour = {"optical": optical_look, "sar": sar_look}.get(sensor or "", ground_look)(image[..., :3], rng)
     if image.shape[2] == 3:
         return colour
-    curve = (_LEVELS ** log_uniform(rng, 0.7, 1.4) * log_uniform(rng, 0.7, 1.4)).clip(0, 1) * 255
-    return np.dstack([colour, curve.astype(np.uint8)[image[..., 3]]])
+    return np.dstack([colour, _infrared_look(image[..., 3], lit=colour.mean() > _LIT_GREY, rng=rng)])
