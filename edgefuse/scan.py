@@ -10,14 +10,14 @@ from time import perf_counter
 import numpy as np
 
 from edgefuse.detections import Detections
-from edgefuse.imaging.letterbox import Placement, to_image
+from edgefuse.imaging.letterbox import Placement, place_part, to_image
 from edgefuse.imaging.rasters import Raster, Window
 from edgefuse.imaging.regions import Region
 from edgefuse.imaging.scene import Missing, Pixels
 from edgefuse.imaging.screen import OBVIOUS, SIGHT_CELL_PX, Screen
-from edgefuse.imaging.sheet import CHIP_PX, MIN_TILES, Sheet
+from edgefuse.imaging.sheet import MIN_SIDE_PX, MIN_TILES, Layout, Sheet, hits
 from edgefuse.imaging.sight import Sight
-from edgefuse.imaging.tiles import Rows, join_tiles
+from edgefuse.imaging.tiles import Rows, cores, join_tiles, tiles_with_the_rest
 from edgefuse.imaging.views import Views, fill
 from edgefuse.model_info import LIGHTING, ModelInfo
 from edgefuse.nms import suppress
@@ -46,9 +46,11 @@ class Scan(Job):
         self._model, self._settings, self._runner, self._regions = model, settings, runner, regions
         self._screening = model.screen if settings.screen is None else settings.screen
         self._screening &= len(rasters) == 1  # a second camera may see what the first cannot
-        many = len(self.views.windows) >= MIN_TILES and min(model.size) >= 2 * CHIP_PX
+        many = len(self.views.windows) >= MIN_TILES and min(model.size) >= MIN_SIDE_PX
         self._sheet = Sheet(model.size) if self._screening and many else None
-        self._recalled: list[Window] = []
+        self._core_of = cores(self.views.windows) if self._sheet else {}
+        self._started: set[Window] = set()
+        self._recalled: set[Window] = set()  # to be run whole, whatever the screen said or would say
         window = self.views.windows[0]
         self.sight = Sight(
             self.image.shape, SIGHT_CELL_PX * max(window.height / model.size[0], window.width / model.size[1])
@@ -64,15 +66,15 @@ class Scan(Job):
             if self.error is None:
                 began, booked = perf_counter(), self.engine_s + self.after_s
                 try:
-                    self._start(window, screened=False)
+                    self._start(window, recalled=False)
                     self._follow_up(last=window is self.views.windows[-1])
                 except Exception as error:  # one source's fault must not take down the others
                     self.error = error
                 self.before_s += perf_counter() - began - (self.engine_s + self.after_s - booked)
             yield
 
-    def _start(self, window: Window, screened: bool) -> None:
-        if any(region.rules_out(self.image, window) for region in self._regions):
+    def _start(self, window: Window, recalled: bool) -> None:
+        if window in self._started or any(region.rules_out(self.image, window) for region in self._regions):
             return
         images, missing = self.views.read(window)
         if missing is not None:
@@ -82,41 +84,45 @@ class Scan(Job):
         with self._runner.lock:
             buffers = self._runner.free_inputs()
             at = fill(buffers, images, window)
-            if screened or self._worth_running(window, buffers[0], at):
+            if self._worth_running(window, buffers[0], at, recalled):
+                self._started.add(window)
                 self._runner.start(self, partial(self._receive, window, at, missing))
 
-    def _worth_running(self, window: Window, buffer: Pixels, at: Placement) -> bool:
-        """Note where the sensor is blind. A tile with only a few faint specks is left to a sheet of close-ups."""
-        optical = self.views.sensor == "optical"
-        if not (optical or self._screening) or min(at.width, at.height) < SIGHT_CELL_PX:
+    def _worth_running(self, window: Window, buffer: Pixels, at: Placement, recalled: bool) -> bool:
+        """Note where the sensor is blind. A tile in only parts of which anything stands out is left to a sheet."""
+        optical, screening = self.views.sensor == "optical", self._screening and not recalled
+        if not (optical or screening) or min(at.width, at.height) < SIGHT_CELL_PX:
             return True
         screen = Screen(buffer, *at)
         if optical and (blind := screen.blind_cells()) is not None:
             self.sight.mark(window, blind)
-        if not self._screening:
+        if not screening:
             return True
-        cells = screen.contrast(self.views.sensor, 1.0 if self._sheet is None else OBVIOUS)
-        if cells is None:
+        if self._sheet is None:
+            return screen.contrast(self.views.sensor, 1.0) is None
+        core = place_part(self._core_of[window], window, at)
+        if min(core.width, core.height) < SIGHT_CELL_PX:
             return True
-        tile = buffer[at.top : at.top + at.height, at.left : at.left + at.width]
-        return self._sheet is not None and not self._sheet.take(window, tile, cells >= 1)
+        cells = Screen(buffer, *core).contrast(self.views.sensor, OBVIOUS)
+        return cells is None or not self._sheet.take(window, buffer, core, cells >= 1)
 
     def _follow_up(self, last: bool) -> None:
-        """Run the sheet when it is full, and then, whole, each tile in whose close-ups it found anything."""
-        if self._sheet is None:
-            return
-        with self._runner.lock:
-            while self._sheet.is_due(last):
-                tiles = self._sheet.draw(self._runner.free_inputs()[0])
-                self._runner.start(self, partial(self._receive_sheet, tiles))
-            if last:
-                self._runner.finish(self)
-        while self._recalled:
-            self._start(self._recalled.pop(), screened=True)
+        """Run the sheet when it is full, and then each tile that it, or a ship cut by a tile's edge, calls for."""
+        while self._sheet is not None:
+            with self._runner.lock:
+                while self._sheet.is_due(last):
+                    layout = self._sheet.draw(self._runner.free_inputs()[0])
+                    self._runner.start(self, partial(self._receive_sheet, layout))
+                if last:
+                    self._runner.finish(self)
+                recalled, self._recalled = sorted(self._recalled), set()
+            if not recalled:
+                return
+            for window in recalled:
+                self._start(window, recalled=True)
 
-    def _receive_sheet(self, tiles: list[Window], outputs: Outputs) -> None:
-        assert self._sheet is not None
-        self._recalled += self._sheet.hits(tiles, outputs["detections"], self._settings.conf or 0.0)
+    def _receive_sheet(self, layout: Layout, outputs: Outputs) -> None:
+        self._recalled |= hits(layout, outputs["detections"], self._settings.conf or 0.0)
 
     def _receive(self, window: Window, at: Placement, missing: Missing, outputs: Outputs) -> None:
         candidates, conf = outputs["detections"], self._settings.conf or 0.0
@@ -127,6 +133,8 @@ class Scan(Job):
             boxes = (rows[:, :4] - [window.left, window.top] * 2).astype(int).tolist()
             rows = rows[[missing[y1 : y2 + 1, x1 : x2 + 1].mean() < 0.5 for x1, y1, x2, y2 in boxes]]
         self._seen.append((window, rows))
+        if self._sheet is not None and len(rows):
+            self._recalled |= tiles_with_the_rest(rows, window, self._core_of)
         if "lighting" in outputs:
             self._lighting.append(outputs["lighting"].astype(np.float64))
 

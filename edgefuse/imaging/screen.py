@@ -38,9 +38,9 @@ class Screen:
         height, width, _ = self._coarse.shape
         cells = np.zeros((max(1, 8 * height // CONTRAST_CELL_PX), max(1, 8 * width // CONTRAST_CELL_PX)))
         coarse, fine = _LIMITS.get(sensor, _LIMITS[None])
-        if _contrast(self._coarse, *coarse, cells) >= enough:
+        if _contrast(self._coarse, *coarse, enough, cells):
             return None
-        return None if _contrast(_block_means(*self._tile, 4), *fine, cells) >= enough else cells
+        return None if _contrast(_block_means(*self._tile, 4), *fine, enough, cells) else cells
 
 
 def warm_up() -> None:
@@ -92,10 +92,13 @@ def _blind(means: Pixels) -> tuple[NDArray[np.bool_], int]:
 
 
 @kernel
-def _contrast(means: Pixels, deviations: float, grey: float, rough: float, cells: NDArray[np.float64]) -> float:
+def _contrast(
+    means: Pixels, deviations: float, grey: float, rough: float, enough: float, cells: NDArray[np.float64]
+) -> bool:
+    """Raise each cell to its boldness in these blocks. True, and unfinished, once one has reached `enough`."""
     height, width, bands = means.shape
     rows, columns = cells.shape
-    spread, peak = np.empty((bands, rows * columns)), np.empty((bands, rows * columns))
+    spread, peak = np.empty((bands, rows, columns)), np.empty((bands, rows, columns))
     lines = means.reshape(height, width * bands)
     total, square = np.empty(width * bands, np.int32), np.empty(width * bands, np.int32)
     low, high = np.empty(width * bands, np.uint8), np.empty(width * bands, np.uint8)
@@ -117,14 +120,30 @@ def _contrast(means: Pixels, deviations: float, grey: float, rough: float, cells
                     first, second = first + total[i], second + square[i]
                     least, most = min(least, int(low[i])), max(most, int(high[i]))
                 mean = first / count
-                spread[band, row * columns + column] = max(second / count - mean * mean, 0.0) ** 0.5
-                peak[band, row * columns + column] = max(most - mean, mean - least)
-    boldest = 0.0
+                spread[band, row, column] = max(second / count - mean * mean, 0.0) ** 0.5
+                peak[band, row, column] = max(most - mean, mean - least)
+    around = np.empty(9)
     for band in range(bands):
-        usual = spread[band].mean()  # a ship swells its own cell's deviation, so that is held to the tile's usual one
-        for cell in range(rows * columns):
-            bold = peak[band, cell] / max(grey, deviations * min(spread[band, cell], usual))
-            bold = max(bold, OBVIOUS) if spread[band, cell] > rough else bold
-            cells[cell // columns, cell % columns] = max(cells[cell // columns, cell % columns], bold)
-            boldest = max(boldest, bold)
-    return boldest
+        for row in range(rows):
+            for column in range(columns):
+                own, bold = spread[band, row, column], peak[band, row, column] / grey
+                if bold >= 1:  # a ship swells its own cell's deviation, so that is held to its neighbours'
+                    sea = min(own, _usual_around(spread[band], row, column, around))
+                    bold = peak[band, row, column] / max(grey, deviations * sea)
+                cells[row, column] = max(cells[row, column], bold, 1.0 * (own > rough))
+                if cells[row, column] >= enough:
+                    return True
+    return False
+
+
+@kernel
+def _usual_around(spread: NDArray[np.float64], row: int, column: int, scratch: NDArray[np.float64]) -> float:
+    """The deviation that three fifths of the 3 x 3 cells around one stay below."""
+    count = 0
+    for y in range(max(0, row - 1), min(len(spread), row + 2)):
+        for x in range(max(0, column - 1), min(spread.shape[1], column + 2)):
+            place, count = count, count + 1
+            while place and scratch[place - 1] > spread[y, x]:
+                scratch[place], place = scratch[place - 1], place - 1
+            scratch[place] = spread[y, x]
+    return float(scratch[count * 3 // 5])

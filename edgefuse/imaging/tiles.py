@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ from edgefuse.imaging.rasters import Window
 Rows = NDArray[np.float64]  # (N, 6): x1, y1, x2, y2, score, class
 
 _EDGE_PX = 4  # a box this near a tile's inner edge may be part of something larger
+_INWARDS = np.array([1, 1, -1, -1]) * _EDGE_PX
+_BLOCK_PX = 8  # cores are whole blocks of the screen, and share one, so a speck between two cores is whole in either
 _SAME_SHIP_IOU = 0.35
 
 
@@ -25,6 +28,38 @@ def plan_tiles(shape: tuple[int, int], tile: tuple[int, int], overlap: int) -> l
 
     height, width = min(tile[0], shape[0]), min(tile[1], shape[1])
     return [Window(left, top, width, height) for top in starts(shape[0], height) for left in starts(shape[1], width)]
+
+
+def cores(windows: Sequence[Window]) -> dict[Window, Window]:
+    """The part of each planned tile that is nearer its own middle than any other's, and a few pixels more."""
+    across = _shares({(window.left, window.width) for window in windows})
+    down = _shares({(window.top, window.height) for window in windows})
+    spans = ((window, across[window.left], down[window.top]) for window in windows)
+    return {window: Window(left, top, width, height) for window, (left, width), (top, height) in spans}
+
+
+def _shares(spans: set[tuple[int, int]]) -> dict[int, tuple[int, int]]:
+    """Along one axis, from the start of each tile to the start and size of its core."""
+    ordered, shares = sorted(spans), {}
+    seams = [0, *((start + size + after) // 2 for (start, size), (after, _) in pairwise(ordered)), sum(ordered[-1])]
+    for (start, size), (before, after) in zip(ordered, pairwise(seams), strict=True):
+        low = max(0, (before - start) // _BLOCK_PX - 1) * _BLOCK_PX
+        high = min(size, (math.ceil((after - start) / _BLOCK_PX) + 1) * _BLOCK_PX)
+        shares[start] = (start + low, high - low)
+    return shares
+
+
+def tiles_with_the_rest(rows: Rows, window: Window, core_of: Mapping[Window, Window]) -> set[Window]:
+    """The tiles that show more of those of a tile's boxes that run from its core over its edge."""
+    cut = rows[~_inside(rows, _corners([window]) + _INWARDS)]
+    cut = cut[_touching(cut, _corners([core_of[window]]))[:, 0]]
+    if not len(cut):
+        return set()
+    return set(compress(core_of, _touching(cut, _corners(list(core_of.values()))).any(0)))
+
+
+def _touching(rows: Rows, frames: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return np.asarray(((rows[:, None, :2] < frames[:, 2:]) & (rows[:, None, 2:4] > frames[:, :2])).all(2))
 
 
 def _corners(windows: Sequence[Window]) -> NDArray[np.float64]:
@@ -59,7 +94,7 @@ def join_tiles(seen: Sequence[tuple[Window, Rows]], shape: tuple[int, int]) -> R
     if len(seen) < 2:
         return seen[0][1] if seen else np.empty((0, 6))
     tiles = _corners([window for window, _ in seen])
-    inner = tiles + np.where(tiles == [0, 0, shape[1], shape[0]], -1, 1) * np.array([1, 1, -1, -1]) * _EDGE_PX
+    inner = tiles + np.where(tiles == [0, 0, shape[1], shape[0]], -1, 1) * _INWARDS
     first = np.cumsum([0] + [len(rows) for _, rows in seen])
     rows = np.concatenate([rows for _, rows in seen])
     tile_of = np.repeat(np.arange(len(seen)), np.diff(first))

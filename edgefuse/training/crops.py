@@ -26,6 +26,10 @@ _MIN_SIDE_PX = 2.0
 _MIN_VISIBLE = 0.35  # of a cut object's area
 _HIDING_OPACITY = 0.8
 _CLUTTER_CELL_PX = 16
+_CLUTTER_SHARE = 0.28  # of crops
+# Where every image holds a ship, a network learns that the boldest speck in view is one, and then finds one in each
+# empty tile of a scene. So this share of optical crops is of a speck that is no ship.
+_SPECK_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class _Source:
     boxes: NDArray[np.float64]
     scale: float
     clutter: NDArray[np.float64]  # per cell: contrast that is not a labelled object, the stuff of false alarms
+    specks: NDArray[np.float64]  # per cell: that contrast against its surroundings', which is high for a lone speck
 
 
 class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
@@ -58,6 +63,8 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         objects = np.array([self._rarity[item.classes].sum() ** 0.75 for item in items])
         clutter = np.array([source.clutter.mean() for source in self._sources])
         self._clutter_odds = clutter / clutter.sum()
+        specks = np.array([source.specks.max() for source in self._sources]) ** 0.5
+        self._speck_odds = specks / specks.sum()
         objects *= 1 + np.minimum(clutter / clutter.mean(), 3) / 2
         self._object_odds = objects / objects.sum()
 
@@ -72,10 +79,11 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         contrast = np.square(grey - cv2.blur(grey, (31, 31)))
         for x1, y1, x2, y2 in boxes.astype(int):
             contrast[max(0, y1 - 12) : y2 + 12, max(0, x1 - 12) : x2 + 12] = 0
-        clutter = cv2.resize(contrast, cells, interpolation=cv2.INTER_AREA).astype(np.float64) ** 0.75 + 1
+        energy = cv2.resize(contrast, cells, interpolation=cv2.INTER_AREA).astype(np.float64)
+        clutter, specks = energy**0.75 + 1, (energy / (cv2.blur(energy, (5, 5)) + 1)) ** 3 + 1e-6
         fitted = self._recipe.size / max(height, width)
         # An overhead image that shrinking would spoil is tiled at inference, and so seen at its own scale.
-        return _Source(item, boxes, 1.0 if self._overhead and fitted < 1 / 3 else fitted, clutter)
+        return _Source(item, boxes, 1.0 if self._overhead and fitted < 1 / 3 else fitted, clutter, specks)
 
     def object_sizes(self) -> NDArray[np.float64]:
         """(N, 2) widths and heights of objects as training will show them."""
@@ -132,12 +140,14 @@ class Crops(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
 
     def _aim(self, rng: Random) -> tuple[int, NDArray[np.float64]]:
         """An image, and the box in it that the crop should hold: an object, or a point of clutter."""
-        if rng.random() < 0.72:
+        draw, speck_share = rng.random(), _SPECK_SHARE * (self._recipe.sensor == "optical")
+        if draw < 1 - _CLUTTER_SHARE - speck_share:
             number = int(rng.choice(len(self._sources), p=self._object_odds))
             rarity = self._rarity[self._sources[number].item.classes]
             return number, rng.choice(self._sources[number].boxes, p=rarity / rarity.sum() if np.ptp(rarity) else None)
-        number = int(rng.choice(len(self._sources), p=self._clutter_odds))
-        clutter = self._sources[number].clutter
+        speck = draw > 1 - speck_share
+        number = int(rng.choice(len(self._sources), p=self._speck_odds if speck else self._clutter_odds))
+        clutter = self._sources[number].specks if speck else self._sources[number].clutter
         row, column = divmod(int(rng.choice(clutter.size, p=clutter.ravel() / clutter.sum())), clutter.shape[1])
         return number, (np.array([column, row, column, row]) + 0.5) * _CLUTTER_CELL_PX
 

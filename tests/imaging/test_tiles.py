@@ -1,12 +1,15 @@
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from edgefuse.imaging.letterbox import Placement
 from edgefuse.imaging.screen import _block_means
-from edgefuse.imaging.tiles import plan_tiles
+from edgefuse.imaging.sheet import Sheet, hits
+from edgefuse.imaging.tiles import cores, plan_tiles
 from tests.doubles.models import sea
 
 
@@ -23,17 +26,28 @@ def test_tiles_cover_the_scene_with_the_overlap(height, width, overlap):
         assert all(sum(a) - b[0] >= overlap for a, b in zip(ordered, ordered[1:], strict=False))
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.integers(0, 10**6))
-def test_every_ship_is_reported_once_and_whole_wherever_the_seams_fall(blobs, seed):
+@given(st.integers(1, 900), st.integers(1, 900), st.integers(16, 200))
+def test_cores_lie_in_their_tiles_and_cover_the_scene(height, width, overlap):
+    covered = np.zeros((height, width), bool)
+    for tile, core in cores(plan_tiles((height, width), (256, 200), overlap)).items():
+        assert tile.left <= core.left < core.left + core.width <= tile.left + tile.width
+        assert tile.top <= core.top < core.top + core.height <= tile.top + tile.height
+        covered[core.top : core.top + core.height, core.left : core.left + core.width] = True
+    assert covered.all()
+
+
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 10**6), st.sampled_from([2, 8, 60]), st.booleans())
+def test_every_ship_is_reported_once_and_whole_wherever_the_seams_fall(blobs, seed, tries, screen):
     rng, ships = np.random.default_rng(seed), []
-    for _ in range(60):
+    for _ in range(tries):
         size = rng.integers(4, 30, 2) * (1, 1) if rng.random() < 0.7 else rng.integers(10, 330, 2)
         x, y = rng.integers(0, (700, 600) - size)
         box = (int(x), int(y), int(x + size[0]), int(y + size[1]))
         if all(box[0] > b[2] + 1 or b[0] > box[2] + 1 or box[1] > b[3] + 1 or b[1] > box[3] + 1 for b in ships):
             ships.append(box)
-    assert boxes_of(blobs((256, 256), image={"overlap": 48})(image=sea((600, 700), ships))) == sorted(ships)
+    pipeline = blobs((256, 256), image={"overlap": 48, "screen": screen})
+    assert boxes_of(pipeline(image=sea((600, 700), ships))) == sorted(ships)
 
 
 def test_an_image_is_tiled_only_where_shrinking_would_lose_ships(blobs):
@@ -73,6 +87,39 @@ def test_faint_specks_share_a_run_and_only_the_tile_with_a_ship_is_run_whole(blo
     pipeline = blobs(image={"screen": True})
     assert boxes_of(pipeline(image=image)) == [(1380, 1380, 1384, 1384)]
     assert pipeline.detectors["image"].runner.engine.runs == 2
+
+
+def test_a_band_of_rough_sea_costs_its_area_and_not_its_tiles(blobs):
+    image = sea((2800, 2800), level=70)
+    image[1088:1152] = np.random.default_rng(0).integers(0, 140, (8, 350)).repeat(8, 0).repeat(8, 1)
+    image[1100:1110, 250:280] = 155
+    pipeline = blobs(image={"screen": True})
+    assert boxes_of(pipeline(image=image)) == [(250, 1100, 280, 1110)]
+    assert pipeline.detectors["image"].runner.engine.runs <= 5  # the band crosses ten tiles
+
+
+def test_a_ship_is_followed_into_tiles_where_nothing_stands_out(blobs):
+    image = sea((1184, 2800), level=147)
+    image[300:330, 200:2000] = 151
+    image[300:330, 200:260] = 250
+    assert boxes_of(blobs(image={"screen": True})(image=image)) == [(200, 300, 2000, 330)]
+
+
+@given(st.integers(0, 999))
+def test_sheets_show_every_marked_cell_and_know_its_tile(seed):
+    rng, sheet, waiting = np.random.default_rng(seed), Sheet((256, 320)), {}
+    for number in range(1, 9):
+        cells, tile = rng.random((4, 5)) < 0.1, np.zeros((256, 320, 1), np.uint8)
+        tile[32::64, 32::64][cells] = number
+        if sheet.take(number, tile, Placement(0, 0, 320, 256), cells) and cells.any():
+            waiting[number] = cells.sum()
+    canvas, shown = np.empty((256, 320, 1), np.uint8), Counter()
+    while sheet.is_due(last=True):
+        layout = sheet.draw(canvas)
+        for y, x, _ in np.argwhere((canvas > 0) & (canvas < 9)):
+            assert hits(layout, np.array([[x - 3, y - 3, x + 3, y + 3, 1, 0], [0] * 6]), 0.25) == {canvas[y, x, 0]}
+            shown[canvas[y, x, 0]] += 1
+    assert all(shown[number] >= count for number, count in waiting.items()) and set(shown) == set(waiting)
 
 
 @pytest.mark.parametrize("cover", [0, 245])
