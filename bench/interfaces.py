@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import edgefuse
-from bench.common import DATA, PYTHON, ROOT, elapsed_ms, interleaved, report
+from bench.common import DATA, PYTHON, ROOT, interleaved, report
 from edgefuse.flight import downlink
 from edgefuse.profiling.benchmark import engines_alone_ms
 from edgefuse.simulation import simulate
@@ -113,6 +113,16 @@ def _calls(pipeline: edgefuse.Pipeline, times: int) -> dict[str, Callable[[], ob
     }
 
 
+def _beside_the_engines(
+    name: str, run: Callable[[], tuple[float, float]], pipeline: edgefuse.Pipeline
+) -> list[tuple[object, ...]]:
+    """Medians of three turns each: a machine's speed drifts by more than these two differ."""
+    pipeline(optical=(scene := simulate(0)).optical, sar=scene.sar)
+    turns = [(*run(), sum(engines_alone_ms(pipeline) for _ in range(1000)) / 1000) for _ in range(3)]
+    seconds, megabytes, alone = np.median(turns, axis=0).tolist()
+    return [(name, None, seconds, megabytes), ("its two engines alone, 1000 times", None, alone, None)]
+
+
 def interfaces() -> None:
     first, rows = min((PAIRS / "optical").iterdir()).name, list[tuple[object, ...]]()
     with tempfile.TemporaryDirectory() as scratch, edgefuse.Pipeline.load() as pipeline:
@@ -128,11 +138,10 @@ def interfaces() -> None:
                 empty = tempfile.mkdtemp(dir=folder)
                 cold = _process(arguments, folder, EDGEFUSE_CACHE=empty, NUMBA_CACHE_DIR=empty)[0]
                 _process(arguments, folder)
-            rows.append((name, cold, *_process(arguments, folder)))
             if name == "run --no-overlay, 1000 pairs":
-                pipeline(optical=PAIRS / "optical" / first, sar=PAIRS / "sar" / first)
-                alone = elapsed_ms(lambda: [engines_alone_ms(pipeline) for _ in range(1000)])
-                rows.append(("its two engines alone, 1000 times", None, alone / 1000, None))
+                rows += _beside_the_engines(name, partial(_process, arguments, folder), pipeline)
+            else:
+                rows.append((name, cold, *_process(arguments, folder)))
         report("commands", ("", "first ever, s", "seconds", "peak MB"), rows)
         usual, tenfold = (interleaved(_calls(pipeline, times), 2, 10) for times in (1, 10))
     report("calls", ("ms", "12 ships, 640 px", "120 ships, 2,016 px"), [(k, usual[k], tenfold[k]) for k in usual])

@@ -76,12 +76,19 @@ def sahi() -> None:
 
 
 def mosaic() -> None:
-    frames = seas.frames()[:484]
-    scene, truth = seas.mosaic(frames, 22)
-    with Detector.load("ship-optical", conf=0.01) as detector:
-        apart = score([rows for _, rows in frames], [detector(image).rows for image, _ in frames])
-        tiled = score([truth], [detector(scene).rows], max_detections=100 * len(frames))
-    report("mosaic", ("MASATI val", "AP50"), [("frame by frame", 100 * apart.ap50), ("as one scene", 100 * tiled.ap50)])
+    rows = []
+    for name, frames, across in (("ship-sar", seas.sar_frames(), 15), ("ship-optical", seas.frames(), 22)):
+        frames = frames[: across**2]
+        scene, truth = seas.mosaic(frames, across)
+        with Detector.load(name, conf=0.01) as detector:
+            apart = score([rows for _, rows in frames], [detector(image).rows for image, _ in frames])
+            tiled = score([truth], [detector(scene).rows], max_detections=100 * len(frames))
+        recalls = []
+        for screening in (False, True):
+            with Detector.load(name, screen=screening) as detector:
+                recalls.append(100 * recall([truth], [detector(scene).rows]))
+        rows.append((name, len(frames), 100 * apart.ap50, 100 * tiled.ap50, *recalls))
+    report("mosaic", ("", "frames", "AP50 apart", "AP50 as one scene", "recall, no screen", "recall, screen"), rows)
 
 
 def _write_swath(path: Path, width: int, height: int) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bench.common import DATA
 from edgefuse.datasets import Dataset
+from edgefuse.imaging.letterbox import place
 from edgefuse.imaging.scene import Pixels
 
 SIDE = 640
@@ -22,6 +23,17 @@ def frames(prefix: str = "") -> list[Frame]:
     items = [item for item in Dataset(DATA / "masati/data.yaml").split("val") if item.path.name.startswith(prefix)]
     images = (np.asarray(cv2.resize(item.pixels(None, False), (SIDE, SIDE)), np.uint8) for item in items)
     return [(image, item.truth((SIDE, SIDE))) for image, item in zip(images, items, strict=True)]
+
+
+def sar_frames() -> list[Frame]:
+    """SSDD's frames at the size that the model sees them, made square with black."""
+    made = []
+    for item in Dataset(DATA / "ssdd/data.yaml").split("val"):
+        image, square = item.pixels("sar", False), np.zeros((SIDE, SIDE, 3), np.uint8)
+        _, _, width, height = place((image.shape[0], image.shape[1]), (SIDE, SIDE))
+        square[:height, :width] = cv2.resize(image, (width, height))
+        made.append((square, item.truth((height, width))))
+    return made
 
 
 def open_sea(number: int) -> Pixels:
@@ -38,7 +50,7 @@ def mosaic(parts: list[Frame], across: int, level: bool = False) -> Frame:
     """Frames side by side. With `level`, each is brought to one colour, as the sea of one scene would be."""
     scene, truth = np.empty((len(parts) // across * SIDE, across * SIDE, 3), np.uint8), []
     for number, (image, rows) in enumerate(parts):
-        top, left = (SIDE * place for place in divmod(number, across))
+        top, left = (SIDE * step for step in divmod(number, across))
         shift = np.array([40, 65, 80]) - cv2.blur(cv2.medianBlur(image, 41), (41, 41)).astype(int) if level else 0
         scene[top : top + SIDE, left : left + SIDE] = (image + shift).clip(0, 255)
         truth.append(rows + np.array([left, top, left, top, 0, 0]))

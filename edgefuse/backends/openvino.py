@@ -81,6 +81,7 @@ def _compile(graph: bytes) -> Any:
     with _failing("compile the graph"):
         model = _core().read_model(graph)
         # The pass that fuses element-wise layers crashes on RISNet, the network with a softmax, for a single core.
+        # It is off however many cores there are now, since an engine is compiled again wherever it is loaded.
         crashes = any(layer.get_type_name() == "Softmax" for layer in model.get_ops())
         return _core().compile_model(model, "CPU", _SETTINGS | ({"SNIPPETS_MODE": "DISABLE"} if crashes else {}))
 
