@@ -1,16 +1,17 @@
 version: 1
+decay: 0.5
 decay_unit: boxes
-gate: 0.2
+gate: 0.08
 displaced: 0.8
 position_from: optical
-agreement: 1.91
-closeness: 1.078
+agreement: 1.952
+closeness: 1.018
 sources:
   optical:
-    calibration: [2.082, 0.069]
-    reliability: 0.277
-    silence: 1.608
+    calibration: [2.103, 0.18]
+    reliability: 0.315
+    silence: 1.948
   sar:
-    calibration: [1.123, -0.089]
-    reliability: 0.656
-    silence: 1.767
+    calibration: [1.122, -0.089]
+    reliability: 0.604
+    silence: 1.516

@@ -29,8 +29,12 @@ for name in "$@"; do
     ship-optical)
         edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name-first" \
             --steps 11000 --crop 160 --batch 16
-        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name" \
+        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name-second" \
             --steps 1500 --crop 160 --batch 16 --rate 0.001 --checks 1 --weights "$PWD/runs/$name-first/best.safetensors"
+        edgefuse train yolov5s --data "$DATA/masati/data.yaml" --data "$DATA/nwpu/data.yaml" --out "runs/$name-third" \
+            --steps 2400 --crop 256 --batch 8 --box-gain 2 --rate 0.001 --checks 1 --seed 1 \
+            --weights "$PWD/runs/$name-second/best.safetensors"
+        python tools/average_weights.py "runs/$name-second/best.safetensors" "runs/$name-third/best.safetensors" "$weights"
         edgefuse export "$weights" --half --screen --out "$model"
         edgefuse calibrate "$model" "$DATA/masati/data.yaml" "$DATA/nwpu/data.yaml" --out "$table"
         ;;
