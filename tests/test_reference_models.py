@@ -45,8 +45,8 @@ def test_int8_agrees_with_fp32(look):
 def test_each_recipe_builds_within_a_point_of_fp32_and_reaches_its_score(cli, data, name, folder, least):
     said = cli("build", BUILT_IN_PIPELINE.with_name(f"{name}.yaml"), "--check", data / folder / "data.yaml").out
     ap50 = float(said.split()[1])
-    if name == "risnet-street" and 63 < ap50 < least:
-        pytest.xfail(f"{ap50} is short of {least}; see docs/benchmarks.md")
+    if name == "risnet-street" and 66 < ap50 < least and "vnni" not in Path("/proc/cpuinfo").read_text():
+        pytest.xfail(f"{ap50} is short of {least} on a processor without VNNI; see docs/benchmarks.md")
     assert ap50 >= least
 
 

@@ -1,6 +1,6 @@
 """Average a checkpoint with one that was fine-tuned from it, which keeps much of what each is good at.
 
-    .venv/bin/python tools/average_weights.py BEFORE AFTER OUT
+.venv/bin/python tools/average_weights.py BEFORE AFTER OUT
 """
 
 import argparse

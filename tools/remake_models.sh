@@ -40,9 +40,12 @@ for name in "$@"; do
         ;;
     risnet-street)
         edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name-first" --steps 4000
-        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name" \
+        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name-second" \
             --steps 3400 --crop 256 --batch 6 --mosaic 0.25 --box-gain 0.5 --rate 0.002 --checks 1 \
             --weights "$PWD/runs/$name-first/best.safetensors"
+        edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name" \
+            --steps 4500 --crop 256 --batch 6 --mosaic 0.25 --box-gain 0.5 --rate 0.002 --checks 1 --holdout 0.01 --seed 1 \
+            --weights "$PWD/runs/$name-second/best.safetensors"
         edgefuse export "$weights" --half --size 480x640 --out "$model"
         edgefuse calibrate "$model" "$DATA/msrs-det/data.yaml" --out "$table" --count 100 \
             --float-layer streams.rgb.stem. --float-layer streams.infrared.stem. --float-layer levels.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +55,8 @@ def tiles_with_the_rest(rows: Rows, window: Window, core_of: Mapping[Window, Win
     cut = cut[_touching(cut, _corners([core_of[window]]))[:, 0]]
     if not len(cut):
         return set()
-    return set(compress(core_of, _touching(cut, _corners(list(core_of.values()))).any(0)))
+    tiles = list(core_of)
+    return {tiles[number] for number in _touching(cut, _corners(list(core_of.values()))).nonzero()[1].tolist()}
 
 
 def _touching(rows: Rows, frames: NDArray[np.float64]) -> NDArray[np.bool_]:
