@@ -69,7 +69,7 @@ def sahi() -> None:
     model, rows = _ForSahi(device="cpu"), []
     with Detector.load("ship-optical") as detector:
         for name, (scene, truth) in scenes.items():
-            times = interleaved({"ours": partial(detector, scene), "sahi": partial(_sliced, model, scene)}, 2, 1)
+            times = interleaved({"ours": partial(detector, scene), "sahi": partial(_sliced, model, scene)}, 3, 2)
             recalls = (100 * recall([truth], [found]) for found in (detector(scene).rows, _sliced(model, scene)))
             rows.append((name, len(truth), *recalls, times["ours"], times["sahi"], times["sahi"] / times["ours"]))
     report("sahi", ("", "ships", "our recall", "SAHI's", "our ms", "SAHI's ms", "x ours"), rows)
