@@ -122,14 +122,18 @@ def _contrast(
                 mean = first / count
                 spread[band, row, column] = max(second / count - mean * mean, 0.0) ** 0.5
                 peak[band, row, column] = max(most - mean, mean - least)
-    around = np.empty(9)
+    around, far = np.empty(rows * columns), 2 if min(rows, columns) > 2 else max(rows, columns)
     for band in range(bands):
         for row in range(rows):
             for column in range(columns):
-                own, bold = spread[band, row, column], peak[band, row, column] / grey
-                if bold >= 1:  # a ship swells its own cell's deviation, so that is held to its neighbours'
-                    sea = min(own, _usual_around(spread[band], row, column, around))
-                    bold = peak[band, row, column] / max(grey, deviations * sea)
+                own, step = spread[band, row, column], peak[band, row, column]
+                bold = step / max(grey, deviations * own)
+                # A ship swells its own cell's deviation, so that is held to its neighbours'. A large ship swells
+                # theirs too, and shows only against cells further off, which in a thin strip means all of them.
+                if step >= grey and deviations * own > grey:
+                    bold = max(bold, step / max(grey, deviations * _usual(spread[band], row, column, 1, around)))
+                    if bold < 1 and step >= deviations * _usual(spread[band], row, column, far, around):
+                        bold = 1.0
                 cells[row, column] = max(cells[row, column], bold, 1.0 * (own > rough))
                 if cells[row, column] >= enough:
                     return True
@@ -137,11 +141,11 @@ def _contrast(
 
 
 @kernel
-def _usual_around(spread: NDArray[np.float64], row: int, column: int, scratch: NDArray[np.float64]) -> float:
-    """The deviation that three fifths of the 3 x 3 cells around one stay below."""
+def _usual(spread: NDArray[np.float64], row: int, column: int, reach: int, scratch: NDArray[np.float64]) -> float:
+    """The deviation that three fifths of the cells within reach of one stay below."""
     count = 0
-    for y in range(max(0, row - 1), min(len(spread), row + 2)):
-        for x in range(max(0, column - 1), min(spread.shape[1], column + 2)):
+    for y in range(max(0, row - reach), min(len(spread), row + reach + 1)):
+        for x in range(max(0, column - reach), min(spread.shape[1], column + reach + 1)):
             place, count = count, count + 1
             while place and scratch[place - 1] > spread[y, x]:
                 scratch[place], place = scratch[place - 1], place - 1

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from edgefuse.imaging.letterbox import Placement
-from edgefuse.imaging.screen import _block_means
+from edgefuse.imaging.screen import Screen, _block_means
 from edgefuse.imaging.sheet import Sheet, hits
 from edgefuse.imaging.tiles import cores, plan_tiles
 from tests.doubles.models import sea
@@ -103,6 +103,21 @@ def test_a_ship_is_followed_into_tiles_where_nothing_stands_out(blobs):
     image[300:330, 200:2000] = 151
     image[300:330, 200:260] = 250
     assert boxes_of(blobs(image={"screen": True})(image=image)) == [(200, 300, 2000, 330)]
+
+
+@pytest.mark.parametrize("shape", [(12, 4000), (3000, 90), (641, 2600), (1300, 1300)])
+@pytest.mark.parametrize("keys", [{}, {"zoom": 2}, {"zoom": 0.5}, {"overlap": 16}, {"overlap": 600}])
+def test_the_screen_changes_no_box_in_strips_or_at_other_zooms_and_overlaps(blobs, shape, keys):
+    corners = np.random.default_rng(0).integers(0, np.array(shape[::-1]) - 10, (5, 2))
+    image = sea(shape, np.hstack([corners, corners + 10]), level=140, ship=162)
+    screened, plain = (boxes_of(blobs(image=keys | {"screen": on})(image=image)) for on in (True, False))
+    assert screened == plain and len(plain) >= 4
+
+
+@given(st.integers(0, 620), st.integers(0, 620), st.integers(10, 300), st.integers(10, 100), st.booleans())
+def test_a_large_faint_ship_stands_out_across_any_cells(x, y, length, beam, upright):
+    image = sea((640, 640, 1), [(x | 5, y | 5, (x | 5) + length, (y | 5) + beam)], level=60, ship=85)
+    assert Screen(image.transpose(1, 0, 2).copy() if upright else image, 0, 0, 640, 640).contrast(None, 1.0) is None
 
 
 @given(st.integers(0, 999))
