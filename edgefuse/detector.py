@@ -16,7 +16,7 @@ from edgefuse.backends import SLOTS, BuildOptions, Engine, Progress
 from edgefuse.detections import Detections
 from edgefuse.errors import InputError
 from edgefuse.files import StrPath
-from edgefuse.imaging import radiometry, screen, sight
+from edgefuse.imaging import radiometry, screen, sheet, sight
 from edgefuse.imaging.letterbox import Placement, to_image
 from edgefuse.imaging.rasters import Raster, Window
 from edgefuse.imaging.reading import ImageLike, opened
@@ -74,7 +74,7 @@ class Detector:
             for buffer in engine.inputs[slot]:
                 buffer[...] = 0
         engine.start(SLOTS - 1)
-        for module in (radiometry, screen, sight):
+        for module in (radiometry, screen, sheet, sight):
             module.warm_up()
         to_image(suppress(np.zeros((1, 6), np.float32), 0.5, 0.5), Placement(0, 0, 1, 1), Window(0, 0, 1, 1))
         engine.wait(SLOTS - 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from time import perf_counter
 
@@ -17,7 +17,7 @@ from edgefuse.imaging.scene import Missing, Pixels
 from edgefuse.imaging.screen import OBVIOUS, SIGHT_CELL_PX, Screen
 from edgefuse.imaging.sheet import MIN_SIDE_PX, MIN_TILES, Layout, Sheet, hits
 from edgefuse.imaging.sight import Sight
-from edgefuse.imaging.tiles import Rows, cores, join_tiles, tiles_with_the_rest
+from edgefuse.imaging.tiles import Cores, Rows, join_tiles
 from edgefuse.imaging.views import Views, fill
 from edgefuse.model_info import LIGHTING, ModelInfo
 from edgefuse.nms import suppress
@@ -48,7 +48,6 @@ class Scan(Job):
         self._screening &= len(rasters) == 1  # a second camera may see what the first cannot
         many = len(self.views.windows) >= MIN_TILES and min(model.size) >= MIN_SIDE_PX
         self._sheet = Sheet(model.size) if self._screening and many else None
-        self._core_of = cores(self.views.windows) if self._sheet else {}
         self._started: set[Window] = set()
         self._recalled: set[Window] = set()  # to be run whole, whatever the screen said or would say
         window = self.views.windows[0]
@@ -59,6 +58,10 @@ class Scan(Job):
         self._lighting: list[Rows] = []
         self._cut_off_at = 0.0  # the best score that a cap may have dropped
         self.before_s = perf_counter() - began
+
+    @cached_property
+    def _cores(self) -> Cores:
+        return Cores(self.views.windows, self.image.shape)
 
     def steps(self) -> Iterator[None]:
         """Start one window at a time. A failure ends the scan, and `result` raises it."""
@@ -90,21 +93,19 @@ class Scan(Job):
 
     def _worth_running(self, window: Window, buffer: Pixels, at: Placement, recalled: bool) -> bool:
         """Note where the sensor is blind. A tile in only parts of which anything stands out is left to a sheet."""
-        optical, screening = self.views.sensor == "optical", self._screening and not recalled
-        if not (optical or screening) or min(at.width, at.height) < SIGHT_CELL_PX:
+        sensor, screening = self.views.sensor, self._screening and not recalled
+        if not (sensor == "optical" or screening) or min(at.width, at.height) < SIGHT_CELL_PX:
             return True
-        screen = Screen(buffer, *at)
-        if optical and (blind := screen.blind_cells()) is not None:
+        screen = Screen(buffer, at)
+        if sensor == "optical" and (blind := screen.blind_cells()) is not None:
             self.sight.mark(window, blind)
         if not screening:
             return True
         if self._sheet is None:
-            return screen.contrast(self.views.sensor, 1.0) is None
-        core = place_part(self._core_of[window], window, at)
-        if min(core.width, core.height) < SIGHT_CELL_PX:
-            return True
-        cells = Screen(buffer, *core).contrast(self.views.sensor, OBVIOUS)
-        return cells is None or not self._sheet.take(window, buffer, core, cells >= 1)
+            return screen.spots(sensor, at, 1.0) is None
+        core = place_part(self._cores.of[window], window, at)
+        spots = screen.spots(sensor, core, OBVIOUS) if min(core.width, core.height) >= SIGHT_CELL_PX else None
+        return spots is None or not self._sheet.take(window, buffer, spots)
 
     def _follow_up(self, last: bool) -> None:
         """Run the sheet when it is full, and then each tile that it, or a ship cut by a tile's edge, calls for."""
@@ -134,7 +135,7 @@ class Scan(Job):
             rows = rows[[missing[y1 : y2 + 1, x1 : x2 + 1].mean() < 0.5 for x1, y1, x2, y2 in boxes]]
         self._seen.append((window, rows))
         if self._sheet is not None and len(rows):
-            self._recalled |= tiles_with_the_rest(rows, window, self._core_of)
+            self._recalled |= self._cores.with_the_rest(rows, window)
         if "lighting" in outputs:
             self._lighting.append(outputs["lighting"].astype(np.float64))
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefuse.imaging.letterbox import Placement
 from edgefuse.jit import kernel
 
 Pixels = NDArray[np.uint8]
+Spots = NDArray[np.int64]  # x1, y1, x2, y2 in a network's input
 
 SIGHT_CELL_PX = 16
 CONTRAST_CELL_PX = 64
@@ -16,36 +18,43 @@ _CLOUD_GREY, _CLOUD_SPREAD, _NIGHT_GREY = 185, 40, 3
 # levels; and no sea deviates by the last figure, so that is land, or a ship that fills the view.
 _LIMITS = {"sar": ((6.0, 14.0, 20.0), (7.0, 24.0, 255.0)), None: ((5.0, 6.0, 14.0), (6.0, 9.0, 255.0))}
 OBVIOUS = 2.5  # times the limits
+_FRINGE = 0.7  # times the limits: beside a block that stands out, those this bold may be more of the same ship
 
 
 class Screen:
-    """A look at one tile of at least SIGHT_CELL_PX a side: the given rows and columns of a network's input."""
+    """A look at one tile of at least SIGHT_CELL_PX a side, which lies `at` that place in a network's input."""
 
-    def __init__(self, buffer: Pixels, left: int, top: int, width: int, height: int) -> None:
-        self._tile = (buffer, left, top, width, height)
-        self._coarse = _block_means(*self._tile, 8)
+    def __init__(self, buffer: Pixels, at: Placement) -> None:
+        self._buffer, self._at = buffer, at
+        self._coarse = _block_means(buffer, *at, 8)
 
     def blind_cells(self) -> NDArray[np.bool_] | None:
         """For an optical tile, any cells of SIGHT_CELL_PX that are opaque cloud (bright, grey, smooth) or night."""
         cells, count = _blind(self._coarse)
         return cells if count else None
 
-    def contrast(self, sensor: str | None, enough: float) -> NDArray[np.float64] | None:
-        """Each cell's boldest block, as a multiple of what the sea's roughness explains.
+    def spots(self, sensor: str | None, part: Placement, enough: float) -> Spots | None:
+        """A box around whatever, in each cell of this part of the tile, is bolder than the sea's roughness explains.
 
-        Below 1 nothing stands out. None as soon as any cell has reached `enough`.
+        None as soon as anything is `enough` times that bold.
         """
-        height, width, _ = self._coarse.shape
-        cells = np.zeros((max(1, 8 * height // CONTRAST_CELL_PX), max(1, 8 * width // CONTRAST_CELL_PX)))
-        coarse, fine = _LIMITS.get(sensor, _LIMITS[None])
-        if _contrast(self._coarse, *coarse, enough, cells):
+        left, top = part.left - self._at.left, part.top - self._at.top
+        rows, columns = slice(top // 8, (top + part.height + 7) // 8), slice(left // 8, (left + part.width + 7) // 8)
+        means = np.ascontiguousarray(self._coarse[rows, columns])
+        part = Placement(part.left - left % 8, part.top - top % 8, 8 * means.shape[1], 8 * len(means))
+        cells = (max(1, part.height // CONTRAST_CELL_PX), max(1, part.width // CONTRAST_CELL_PX))
+        boxes, (coarse, fine) = np.zeros((*cells, 4), np.int64), _LIMITS.get(sensor, _LIMITS[None])
+        if _contrast(means, 8, *coarse, enough, boxes):
             return None
-        return None if _contrast(_block_means(*self._tile, 4), *fine, enough, cells) else cells
+        if _contrast(_block_means(self._buffer, *part, 4), 4, *fine, enough, boxes):
+            return None
+        return np.asarray(boxes[boxes[..., 2] > 0] + part[:2] * 2)
 
 
 def warm_up() -> None:
-    screen = Screen(np.zeros((SIGHT_CELL_PX, SIGHT_CELL_PX, 1), np.uint8), 0, 0, SIGHT_CELL_PX, SIGHT_CELL_PX)
-    screen.blind_cells(), screen.contrast(None, 1.0)
+    at = Placement(0, 0, SIGHT_CELL_PX, SIGHT_CELL_PX)
+    screen = Screen(np.zeros((at.height, at.width, 1), np.uint8), at)
+    screen.blind_cells(), screen.spots(None, at, 1.0)
 
 
 @kernel
@@ -93,12 +102,13 @@ def _blind(means: Pixels) -> tuple[NDArray[np.bool_], int]:
 
 @kernel
 def _contrast(
-    means: Pixels, deviations: float, grey: float, rough: float, enough: float, cells: NDArray[np.float64]
+    means: Pixels, side: int, deviations: float, grey: float, rough: float, enough: float, boxes: Spots
 ) -> bool:
-    """Raise each cell to its boldness in these blocks. True, and unfinished, once one has reached `enough`."""
+    """Grow each cell's box over the blocks that stand out. True, and unfinished, once one is bold `enough`."""
     height, width, bands = means.shape
-    rows, columns = cells.shape
-    spread, peak = np.empty((bands, rows, columns)), np.empty((bands, rows, columns))
+    rows, columns, _ = boxes.shape
+    shape = (bands, rows, columns)
+    level, spread, peak = np.empty(shape), np.empty(shape), np.empty(shape)
     lines = means.reshape(height, width * bands)
     total, square = np.empty(width * bands, np.int32), np.empty(width * bands, np.int32)
     low, high = np.empty(width * bands, np.uint8), np.empty(width * bands, np.uint8)
@@ -119,7 +129,7 @@ def _contrast(
                 for i in range(left * bands + band, right * bands, bands):
                     first, second = first + total[i], second + square[i]
                     least, most = min(least, int(low[i])), max(most, int(high[i]))
-                mean = first / count
+                level[band, row, column] = mean = first / count
                 spread[band, row, column] = max(second / count - mean * mean, 0.0) ** 0.5
                 peak[band, row, column] = max(most - mean, mean - least)
     around, far = np.empty(rows * columns), 2 if min(rows, columns) > 2 else max(rows, columns)
@@ -127,16 +137,23 @@ def _contrast(
         for row in range(rows):
             for column in range(columns):
                 own, step = spread[band, row, column], peak[band, row, column]
-                bold = step / max(grey, deviations * own)
+                limit, everywhere = max(grey, deviations * own), own > rough
                 # A ship swells its own cell's deviation, so that is held to its neighbours'. A large ship swells
                 # theirs too, and shows only against cells further off, which in a thin strip means all of them.
-                if step >= grey and deviations * own > grey:
-                    bold = max(bold, step / max(grey, deviations * _usual(spread[band], row, column, 1, around)))
-                    if bold < 1 and step >= deviations * _usual(spread[band], row, column, far, around):
-                        bold = 1.0
-                cells[row, column] = max(cells[row, column], bold, 1.0 * (own > rough))
-                if cells[row, column] >= enough:
+                if step >= grey and limit > grey:
+                    limit = min(limit, max(grey, deviations * _usual(spread[band], row, column, 1, around)))
+                    everywhere |= limit > step >= deviations * _usual(spread[band], row, column, far, around)
+                if max(step / limit, 1.0 * everywhere) >= enough:
                     return True
+                if everywhere or step >= limit:
+                    box = boxes[row, column]
+                    for y in range(row * height // rows, (row + 1) * height // rows):
+                        for x in range(column * width // columns, (column + 1) * width // columns):
+                            if everywhere or abs(means[y, x, band] - level[band, row, column]) >= _FRINGE * limit:
+                                if box[2] == 0:
+                                    box[0], box[1] = side * x, side * y
+                                box[0], box[1] = min(box[0], side * x), min(box[1], side * y)
+                                box[2], box[3] = max(box[2], side * (x + 1)), max(box[3], side * (y + 1))
     return False
 
 

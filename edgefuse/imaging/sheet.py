@@ -6,74 +6,142 @@ a ship is then run whole, so no reported box ever comes from a sheet.
 
 from __future__ import annotations
 
-import cv2
+from typing import NamedTuple
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from edgefuse.imaging.letterbox import PAD_GREY, Placement
+from edgefuse.imaging.letterbox import PAD_GREY
 from edgefuse.imaging.rasters import Window
 from edgefuse.imaging.scene import Pixels
+from edgefuse.imaging.screen import Spots
+from edgefuse.imaging.tiles import touching
+from edgefuse.jit import kernel
 
 MIN_TILES, MIN_SIDE_PX = 4, 256  # of a scene and of a network's input, below which sheets save nothing
-_STEP_PX = 32  # the network's coarsest stride; pieces are cut and laid in such squares
+_STEP_PX = 16  # pieces are cut and laid in such squares
 _MARGIN_PX = 28  # the least that a piece shows around what stood out
+_NEAR_PX = 12  # a box this near what stood out may be its ship
 _MOST_OF_A_SHEET = 0.6  # for one tile; beyond it, running the tile whole costs little more
 _WAITING_SHEETS = 1.5  # a choice of pieces fills a sheet better
 _RECALL_SHARE, _RECALL_FLOOR = 0.4, 0.01  # of the detector's threshold: a piece may score a ship lower
 
-Layout = dict[tuple[int, int], Window]  # the tile that each (row, column) square of a sheet came from
+
+class Layout(NamedTuple):
+    """Where on a sheet something stood out, and the tile that each such spot came from."""
+
+    spots: Spots
+    tiles: list[Window]
+
+
+class _Piece(NamedTuple):
+    tile: Window
+    pixels: Pixels
+    spot: Spots  # within the piece
 
 
 class Sheet:
     def __init__(self, size: tuple[int, int]) -> None:
         self._squares, self._room = (size[0] // _STEP_PX, size[1] // _STEP_PX), size[0] * size[1]
-        self._waiting: list[tuple[Window, Pixels]] = []
+        self._waiting: list[_Piece] = []
 
-    def take(self, window: Window, buffer: Pixels, part: Placement, cells: NDArray[np.bool_]) -> bool:
-        """Keep a piece of `buffer` for each group of true cells, which cover `part` of it, if that pays."""
-        cell_px = np.array([part.width, part.height]) / cells.shape[::-1]
-        whole, pieces = np.array(buffer.shape[1::-1]), []
-        for group in cv2.connectedComponentsWithStats(cells.view(np.uint8))[2][1:]:
-            corner, extent = part[:2] + group[:2] * cell_px, group[2:4] * cell_px
-            size = np.minimum(np.ceil((extent + 2 * _MARGIN_PX) / _STEP_PX).astype(int) * _STEP_PX, whole)
-            left, top = (corner + (extent - size) / 2).astype(int).clip(0, whole - size)
-            pieces.append(buffer[top : top + size[1], left : left + size[0]])
-        if sum(map(_area, pieces)) > _MOST_OF_A_SHEET * self._room:
-            return False
-        self._waiting += [(window, piece.copy()) for piece in pieces]
-        return True
+    def take(self, window: Window, buffer: Pixels, spots: Spots) -> bool:
+        """Keep pieces of `buffer` that show all its spots, if that pays."""
+        pieces, (height, width) = [], buffer.shape[:2]
+        for spot in _gather(spots, height, width):
+            x1, y1, x2, y2 = spot.tolist()
+            (left, right), (top, bottom) = _around(x1, x2, width), _around(y1, y2, height)
+            pieces.append(_Piece(window, buffer[top:bottom, left:right].copy(), spot - [left, top, left, top]))
+        if pays := sum(map(_area, pieces)) <= _MOST_OF_A_SHEET * self._room:
+            self._waiting += pieces
+        return pays
 
     def is_due(self, last: bool) -> bool:
-        return sum(_area(piece) for _, piece in self._waiting) > (0 if last else _WAITING_SHEETS * self._room)
+        return sum(map(_area, self._waiting)) > (0 if last else _WAITING_SHEETS * self._room)
 
     def draw(self, canvas: Pixels) -> Layout:
         """Fill a network's input: the largest piece first, and each in the first place where it fits."""
         canvas[...] = PAD_GREY
-        free, layout = np.ones(self._squares, np.bool_), Layout()
-        pieces, self._waiting = sorted(self._waiting, key=lambda waiting: -_area(waiting[1])), []
-        for window, piece in pieces:
-            height, width = piece.shape[:2]
-            rows, columns = height // _STEP_PX, width // _STEP_PX
-            places = np.argwhere(sliding_window_view(free, (rows, columns)).all((2, 3)))
-            if not len(places):
-                self._waiting.append((window, piece))
+        free, spots, tiles = np.ones(self._squares, np.bool_), [], []
+        pieces, self._waiting = sorted(self._waiting, key=_area, reverse=True), []
+        for piece in pieces:
+            height, width = piece.pixels.shape[:2]
+            row, column = _claim(free, height // _STEP_PX, width // _STEP_PX)
+            if row < 0:
+                self._waiting.append(piece)
                 continue
-            row, column = places[0].tolist()
-            free[row : row + rows, column : column + columns] = False
-            canvas[row * _STEP_PX :, column * _STEP_PX :][:height, :width] = piece
-            layout |= {(row + down, column + across): window for down, across in np.ndindex(rows, columns)}
-        return layout
+            top, left = row * _STEP_PX, column * _STEP_PX
+            canvas[top : top + height, left : left + width] = piece.pixels
+            spots.append(piece.spot + (left, top) * 2)
+            tiles.append(piece.tile)
+        return Layout(np.array(spots), tiles)
 
 
 def hits(layout: Layout, candidates: NDArray[np.float32], conf: float) -> set[Window]:
-    """The tiles of a sheet in whose pieces the network saw anything."""
+    """The tiles of a sheet at whose spots the network saw anything. A box elsewhere is of a seam between pieces."""
     found = candidates[candidates[:, 4] > max(_RECALL_SHARE * conf, _RECALL_FLOOR)]
     if len(found) == len(candidates):  # some pieces' boxes may have been crowded out
-        return set(layout.values())
-    squares = ((found[:, :2] + found[:, 2:4]) // (2 * _STEP_PX)).astype(int).tolist()
-    return {layout[row, column] for column, row in squares if (row, column) in layout}
+        return set(layout.tiles)
+    near = layout.spots + np.array([-1, -1, 1, 1]) * _NEAR_PX
+    return {layout.tiles[spot] for spot in touching(found, near).nonzero()[1].tolist()}
 
 
-def _area(piece: Pixels) -> int:
-    return int(piece.shape[0] * piece.shape[1])
+def warm_up() -> None:
+    sheet, canvas = Sheet((MIN_SIDE_PX, MIN_SIDE_PX)), np.zeros((MIN_SIDE_PX, MIN_SIDE_PX, 1), np.uint8)
+    sheet.take(Window(0, 0, 1, 1), canvas, np.array([[0, 0, 1, 1]]))
+    sheet.draw(canvas)
+
+
+def _area(piece: _Piece) -> int:
+    return int(piece.pixels.shape[0] * piece.pixels.shape[1])
+
+
+def _around(low: int, high: int, whole: int) -> tuple[int, int]:
+    """Along one axis of an input, where the piece for a spot starts and ends."""
+    size = _span(high - low, whole)
+    start = min(max((low + high - size) // 2, 0), whole - size)
+    return start, start + size
+
+
+@kernel
+def _span(extent: int, whole: int) -> int:
+    return min((extent + 2 * _MARGIN_PX + _STEP_PX - 1) // _STEP_PX, whole // _STEP_PX) * _STEP_PX
+
+
+@kernel
+def _gather(spots: Spots, height: int, width: int) -> Spots:
+    """Make one spot of two while one piece is no larger than their two, the greatest saving first."""
+    boxes, count = spots.copy(), len(spots)
+    while True:
+        best, first, second = -1, 0, 0
+        for i in range(count):
+            for j in range(i):
+                a, b = boxes[i], boxes[j]
+                across, down = max(a[2], b[2]) - min(a[0], b[0]), max(a[3], b[3]) - min(a[1], b[1])
+                own = _span(a[2] - a[0], width) * _span(a[3] - a[1], height)
+                others = _span(b[2] - b[0], width) * _span(b[3] - b[1], height)
+                saved = own + others - _span(across, width) * _span(down, height)
+                if saved > best:
+                    best, first, second = saved, j, i
+        if best < 0:
+            return boxes[:count]
+        count -= 1
+        for axis in range(4):
+            mine, other = boxes[first, axis], boxes[second, axis]
+            boxes[first, axis] = min(mine, other) if axis < 2 else max(mine, other)
+            boxes[second, axis] = boxes[count, axis]
+
+
+@kernel
+def _claim(free: NDArray[np.bool_], rows: int, columns: int) -> tuple[int, int]:
+    """Take the first free place of this many squares. (-1, -1) if there is none."""
+    depth = np.zeros(free.shape[1], np.int64)  # of the free squares that end in this row
+    for row in range(len(free)):
+        run = 0
+        for column in range(free.shape[1]):
+            depth[column] = (depth[column] + 1) * free[row, column]
+            run = (run + 1) * (depth[column] >= rows)
+            if run == columns:
+                free[row + 1 - rows : row + 1, column + 1 - columns : column + 1] = False
+                return row + 1 - rows, column + 1 - columns
+    return -1, -1

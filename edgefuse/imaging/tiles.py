@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +31,21 @@ def plan_tiles(shape: tuple[int, int], tile: tuple[int, int], overlap: int) -> l
     return [Window(left, top, width, height) for top in starts(shape[0], height) for left in starts(shape[1], width)]
 
 
-def cores(windows: Sequence[Window]) -> dict[Window, Window]:
+class Cores:
     """The part of each planned tile that is nearer its own middle than any other's, and a few pixels more."""
-    across = _shares({(window.left, window.width) for window in windows})
-    down = _shares({(window.top, window.height) for window in windows})
-    spans = ((window, across[window.left], down[window.top]) for window in windows)
-    return {window: Window(left, top, width, height) for window, (left, width), (top, height) in spans}
+
+    def __init__(self, windows: Sequence[Window], shape: tuple[int, int]) -> None:
+        across = _shares({(window.left, window.width) for window in windows})
+        down = _shares({(window.top, window.height) for window in windows})
+        spans = ((window, across[window.left], down[window.top]) for window in windows)
+        self.of = {window: Window(left, top, width, height) for window, (left, width), (top, height) in spans}
+        self._windows, self._shape, self._frames = windows, shape, _corners(list(self.of.values()))
+
+    def with_the_rest(self, rows: Rows, window: Window) -> set[Window]:
+        """The tiles that show more of those of a tile's boxes that run from its core over its edge."""
+        cut = rows[~_inside(rows, _clear_of_edges(_corners([window]), self._shape))]
+        cut = cut[touching(cut, _corners([self.of[window]]))[:, 0]]
+        return {self._windows[number] for number in touching(cut, self._frames).nonzero()[1].tolist()}
 
 
 def _shares(spans: set[tuple[int, int]]) -> dict[int, tuple[int, int]]:
@@ -49,18 +59,14 @@ def _shares(spans: set[tuple[int, int]]) -> dict[int, tuple[int, int]]:
     return shares
 
 
-def tiles_with_the_rest(rows: Rows, window: Window, core_of: Mapping[Window, Window]) -> set[Window]:
-    """The tiles that show more of those of a tile's boxes that run from its core over its edge."""
-    cut = rows[~_inside(rows, _corners([window]) + _INWARDS)]
-    cut = cut[_touching(cut, _corners([core_of[window]]))[:, 0]]
-    if not len(cut):
-        return set()
-    tiles = list(core_of)
-    return {tiles[number] for number in _touching(cut, _corners(list(core_of.values()))).nonzero()[1].tolist()}
-
-
-def _touching(rows: Rows, frames: NDArray[np.float64]) -> NDArray[np.bool_]:
+def touching(rows: NDArray[np.floating[Any]], frames: NDArray[np.number[Any]]) -> NDArray[np.bool_]:
+    """For each row that starts x1, y1, x2, y2 and each such frame, whether they overlap."""
     return np.asarray(((rows[:, None, :2] < frames[:, 2:]) & (rows[:, None, 2:4] > frames[:, :2])).all(2))
+
+
+def _clear_of_edges(tiles: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.float64]:
+    """The frame in each tile within which a box is whole. The scene's own border cuts nothing."""
+    return np.asarray(tiles + np.where(tiles == [0, 0, shape[1], shape[0]], -1, 1) * _INWARDS)
 
 
 def _corners(windows: Sequence[Window]) -> NDArray[np.float64]:
@@ -95,7 +101,7 @@ def join_tiles(seen: Sequence[tuple[Window, Rows]], shape: tuple[int, int]) -> R
     if len(seen) < 2:
         return seen[0][1] if seen else np.empty((0, 6))
     tiles = _corners([window for window, _ in seen])
-    inner = tiles + np.where(tiles == [0, 0, shape[1], shape[0]], -1, 1) * _INWARDS
+    inner = _clear_of_edges(tiles, shape)
     first = np.cumsum([0] + [len(rows) for _, rows in seen])
     rows = np.concatenate([rows for _, rows in seen])
     tile_of = np.repeat(np.arange(len(seen)), np.diff(first))

@@ -1,5 +1,4 @@
 import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,8 +8,10 @@ from hypothesis import strategies as st
 from edgefuse.imaging.letterbox import Placement
 from edgefuse.imaging.screen import Screen, _block_means
 from edgefuse.imaging.sheet import Sheet, hits
-from edgefuse.imaging.tiles import cores, plan_tiles
+from edgefuse.imaging.tiles import Cores, plan_tiles
 from tests.doubles.models import sea
+
+WHOLE = Placement(0, 0, 640, 640)
 
 
 def boxes_of(result):
@@ -29,7 +30,7 @@ def test_tiles_cover_the_scene_with_the_overlap(height, width, overlap):
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(16, 200))
 def test_cores_lie_in_their_tiles_and_cover_the_scene(height, width, overlap):
     covered = np.zeros((height, width), bool)
-    for tile, core in cores(plan_tiles((height, width), (256, 200), overlap)).items():
+    for tile, core in Cores(plan_tiles((height, width), (256, 200), overlap), (height, width)).of.items():
         assert tile.left <= core.left < core.left + core.width <= tile.left + tile.width
         assert tile.top <= core.top < core.top + core.height <= tile.top + tile.height
         covered[core.top : core.top + core.height, core.left : core.left + core.width] = True
@@ -117,24 +118,61 @@ def test_the_screen_changes_no_box_in_strips_or_at_other_zooms_and_overlaps(blob
 @given(st.integers(0, 620), st.integers(0, 620), st.integers(10, 300), st.integers(10, 100), st.booleans())
 def test_a_large_faint_ship_stands_out_across_any_cells(x, y, length, beam, upright):
     image = sea((640, 640, 1), [(x | 5, y | 5, (x | 5) + length, (y | 5) + beam)], level=60, ship=85)
-    assert Screen(image.transpose(1, 0, 2).copy() if upright else image, 0, 0, 640, 640).contrast(None, 1.0) is None
+    assert Screen(image.transpose(1, 0, 2).copy() if upright else image, WHOLE).spots(None, WHOLE, 1.0) is None
+
+
+@given(st.integers(100, 530), st.integers(100, 530), st.integers(0, 99), st.integers(0, 99), st.sampled_from([1, 3]))
+def test_a_spot_is_where_its_speck_is_in_any_part_of_a_tile(x, y, left, top, bands):
+    image, at = sea((640, 640, bands), [(x, y, x + 8, y + 8)], level=60, ship=80), Placement(3, 5, 630, 620)
+    spots = Screen(image, at).spots(None, Placement(3 + left // 2, 5 + top // 2, 560, 550), 99.0)
+    low, high = spots[:, :2].min(0), spots[:, 2:].max(0)
+    assert (abs(low - (x, y)) < 8).all() and (abs(high - (x + 8, y + 8)) < 8).all()
+
+
+def test_a_bold_speck_does_not_hide_a_faint_one_in_its_cell():
+    image = sea((640, 640, 1), [(64, 64, 68, 68)], level=60, ship=200)
+    image[120:124, 120:124] = 72
+    assert Screen(image, WHOLE).spots(None, WHOLE, 99.0).tolist() == [[64, 64, 124, 124]]
+
+
+def drawn(sheet, size):
+    while sheet.is_due(last=True):
+        canvas = np.empty((*size, 3), np.uint8)
+        yield canvas, sheet.draw(canvas)
 
 
 @given(st.integers(0, 999))
-def test_sheets_show_every_marked_cell_and_know_its_tile(seed):
-    rng, sheet, waiting = np.random.default_rng(seed), Sheet((256, 320)), {}
+def test_sheets_show_every_spot_and_know_its_tile(seed):
+    rng, sheet, marked = np.random.default_rng(seed), Sheet((256, 320)), set()
     for number in range(1, 9):
-        cells, tile = rng.random((4, 5)) < 0.1, np.zeros((256, 320, 1), np.uint8)
-        tile[32::64, 32::64][cells] = number
-        if sheet.take(number, tile, Placement(0, 0, 320, 256), cells) and cells.any():
-            waiting[number] = cells.sum()
-    canvas, shown = np.empty((256, 320, 1), np.uint8), Counter()
-    while sheet.is_due(last=True):
-        layout = sheet.draw(canvas)
-        for y, x, _ in np.argwhere((canvas > 0) & (canvas < 9)):
-            assert hits(layout, np.array([[x - 3, y - 3, x + 3, y + 3, 1, 0], [0] * 6]), 0.25) == {canvas[y, x, 0]}
-            shown[canvas[y, x, 0]] += 1
-    assert all(shown[number] >= count for number, count in waiting.items()) and set(shown) == set(waiting)
+        corners = rng.integers(-20, (320, 256), (rng.integers(6), 2)).clip(0)
+        spots = np.hstack([corners, np.minimum(corners + rng.integers(1, 64, corners.shape), (320, 256))])
+        tile = np.zeros((256, 320, 3), np.uint8)
+        for which, (x1, y1, x2, y2) in enumerate(spots):
+            tile[y1, x1], tile[y2 - 1, x2 - 1] = (number, which, 0), (number, which, 1)
+        marks = set(map(tuple, tile[tile[..., 0] > 0].tolist()))
+        marked |= marks if sheet.take(number, tile, spots) else set()
+    found = set()
+    for canvas, layout in drawn(sheet, (256, 320)):
+        for y, x in np.argwhere((canvas[..., 0] > 0) & (canvas[..., 0] < 9)):
+            if canvas[y, x, 0] in hits(layout, np.array([[x, y, x + 1, y + 1, 1, 0], [0] * 6]), 0.25):
+                found.add(tuple(canvas[y, x].tolist()))
+    assert found == marked
+
+
+@pytest.mark.parametrize(("box", "tiles"), [((-30, -30, 6, 6), {"corner"}), ((56, 56, 70, 70), set())])
+def test_a_box_that_runs_off_a_sheet_recalls_its_tile_and_one_on_a_seam_does_not(box, tiles):
+    sheet = Sheet((640, 640))
+    sheet.take("corner", np.zeros((640, 640, 3), np.uint8), np.array([[0, 0, 8, 8]]))
+    [(_, layout)] = drawn(sheet, (640, 640))
+    assert hits(layout, np.array([[*box, 1, 0], [0] * 6]), 0.25) == tiles
+
+
+def test_an_l_of_rough_sea_costs_its_arms_and_not_its_bounding_box():
+    arm = np.array([[step, 64, step + 64, 80] for step in range(64, 576, 64)])
+    sheet = Sheet((640, 640))
+    assert sheet.take(1, np.zeros((640, 640, 3), np.uint8), np.vstack([arm, arm[:, [1, 0, 3, 2]]]))
+    assert sum((canvas == 0).mean() for canvas, _ in drawn(sheet, (640, 640))) < 0.25
 
 
 @pytest.mark.parametrize("cover", [0, 245])
