@@ -15,7 +15,7 @@ from edgefuse.imaging.rasters import Raster, Window
 from edgefuse.imaging.regions import Region
 from edgefuse.imaging.scene import Missing, Pixels
 from edgefuse.imaging.screen import OBVIOUS, SIGHT_CELL_PX, Screen
-from edgefuse.imaging.sheet import MIN_SIDE_PX, MIN_TILES, Layout, Sheet, hits
+from edgefuse.imaging.sheet import MIN_SIDE_PX, MIN_TILES, Layout, Sheet
 from edgefuse.imaging.sight import Sight
 from edgefuse.imaging.tiles import Cores, Rows, join_tiles
 from edgefuse.imaging.views import Views, fill
@@ -113,7 +113,7 @@ class Scan(Job):
             with self._runner.lock:
                 while self._sheet.is_due(last):
                     layout = self._sheet.draw(self._runner.free_inputs()[0])
-                    self._runner.start(self, partial(self._receive_sheet, layout))
+                    self._runner.start(self, partial(self._receive_sheet, self._sheet, layout))
                 if last:
                     self._runner.finish(self)
                 recalled, self._recalled = sorted(self._recalled), set()
@@ -122,8 +122,8 @@ class Scan(Job):
             for window in recalled:
                 self._start(window, recalled=True)
 
-    def _receive_sheet(self, layout: Layout, outputs: Outputs) -> None:
-        self._recalled |= hits(layout, outputs["detections"], self._settings.conf or 0.0)
+    def _receive_sheet(self, sheet: Sheet, layout: Layout, outputs: Outputs) -> None:
+        self._recalled |= sheet.hits(layout, outputs["detections"], self._settings.conf or 0.0)
 
     def _receive(self, window: Window, at: Placement, missing: Missing, outputs: Outputs) -> None:
         candidates, conf = outputs["detections"], self._settings.conf or 0.0

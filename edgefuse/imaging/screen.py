@@ -10,6 +10,7 @@ from edgefuse.jit import kernel
 
 Pixels = NDArray[np.uint8]
 Spots = NDArray[np.int64]  # x1, y1, x2, y2 in a network's input
+_Floats = NDArray[np.float64]
 
 SIGHT_CELL_PX = 16
 CONTRAST_CELL_PX = 64
@@ -36,7 +37,7 @@ class Screen:
     def spots(self, sensor: str | None, part: Placement, enough: float) -> Spots | None:
         """A box around whatever, in each cell of this part of the tile, is bolder than the sea's roughness explains.
 
-        None as soon as anything is `enough` times that bold.
+        None as soon as anything is `enough` times that bold. What crosses a whole cell counts as just bold.
         """
         left, top = part.left - self._at.left, part.top - self._at.top
         rows, columns = slice(top // 8, (top + part.height + 7) // 8), slice(left // 8, (left + part.width + 7) // 8)
@@ -101,12 +102,9 @@ def _blind(means: Pixels) -> tuple[NDArray[np.bool_], int]:
 
 
 @kernel
-def _contrast(
-    means: Pixels, side: int, deviations: float, grey: float, rough: float, enough: float, boxes: Spots
-) -> bool:
-    """Grow each cell's box over the blocks that stand out. True, and unfinished, once one is bold `enough`."""
+def _statistics(means: Pixels, rows: int, columns: int) -> tuple[_Floats, _Floats, _Floats]:
+    """By band and cell: the blocks' mean, their deviation, and how far from the mean the furthest lies."""
     height, width, bands = means.shape
-    rows, columns, _ = boxes.shape
     shape = (bands, rows, columns)
     level, spread, peak = np.empty(shape), np.empty(shape), np.empty(shape)
     lines = means.reshape(height, width * bands)
@@ -132,6 +130,17 @@ def _contrast(
                 level[band, row, column] = mean = first / count
                 spread[band, row, column] = max(second / count - mean * mean, 0.0) ** 0.5
                 peak[band, row, column] = max(most - mean, mean - least)
+    return level, spread, peak
+
+
+@kernel
+def _contrast(
+    means: Pixels, side: int, deviations: float, grey: float, rough: float, enough: float, boxes: Spots
+) -> bool:
+    """Grow each cell's box over the blocks that stand out. True, and unfinished, once one is bold `enough`."""
+    height, width, bands = means.shape
+    rows, columns, _ = boxes.shape
+    level, spread, peak = _statistics(means, rows, columns)
     around, far = np.empty(rows * columns), 2 if min(rows, columns) > 2 else max(rows, columns)
     for band in range(bands):
         for row in range(rows):
@@ -143,22 +152,29 @@ def _contrast(
                 if step >= grey and limit > grey:
                     limit = min(limit, max(grey, deviations * _usual(spread[band], row, column, 1, around)))
                     everywhere |= limit > step >= deviations * _usual(spread[band], row, column, far, around)
-                if max(step / limit, 1.0 * everywhere) >= enough:
+                if step < limit and not everywhere:
+                    continue
+                top, bottom = row * height // rows, (row + 1) * height // rows
+                left, right = column * width // columns, (column + 1) * width // columns
+                x1, y1, x2, y2 = right, bottom, left, top
+                for y in range(top, bottom):
+                    for x in range(left, right):
+                        if everywhere or abs(means[y, x, band] - level[band, row, column]) >= _FRINGE * limit:
+                            x1, y1, x2, y2 = min(x1, x), min(y1, y), max(x2, x + 1), max(y2, y + 1)
+                # What crosses a cell is more often an edge than a ship, however bold. A long ship has ends elsewhere.
+                crosses = x2 - x1 == right - left or y2 - y1 == bottom - top
+                if (1.0 if crosses else step / limit) >= enough:
                     return True
-                if everywhere or step >= limit:
-                    box = boxes[row, column]
-                    for y in range(row * height // rows, (row + 1) * height // rows):
-                        for x in range(column * width // columns, (column + 1) * width // columns):
-                            if everywhere or abs(means[y, x, band] - level[band, row, column]) >= _FRINGE * limit:
-                                if box[2] == 0:
-                                    box[0], box[1] = side * x, side * y
-                                box[0], box[1] = min(box[0], side * x), min(box[1], side * y)
-                                box[2], box[3] = max(box[2], side * (x + 1)), max(box[3], side * (y + 1))
+                box = boxes[row, column]
+                if box[2] == 0:
+                    box[0], box[1] = side * x1, side * y1
+                box[0], box[1] = min(box[0], side * x1), min(box[1], side * y1)
+                box[2], box[3] = max(box[2], side * x2), max(box[3], side * y2)
     return False
 
 
 @kernel
-def _usual(spread: NDArray[np.float64], row: int, column: int, reach: int, scratch: NDArray[np.float64]) -> float:
+def _usual(spread: _Floats, row: int, column: int, reach: int, scratch: _Floats) -> float:
     """The deviation that three fifths of the cells within reach of one stay below."""
     count = 0
     for y in range(max(0, row - reach), min(len(spread), row + reach + 1)):

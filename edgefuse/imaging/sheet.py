@@ -22,7 +22,7 @@ MIN_TILES, MIN_SIDE_PX = 4, 256  # of a scene and of a network's input, below wh
 _STEP_PX = 16  # pieces are cut and laid in such squares
 _MARGIN_PX = 28  # the least that a piece shows around what stood out
 _NEAR_PX = 12  # a box this near what stood out may be its ship
-_MOST_OF_A_SHEET = 0.6  # for one tile; beyond it, running the tile whole costs little more
+_FILLED = 0.9  # the share of a sheet that pieces usually cover
 _WAITING_SHEETS = 1.5  # a choice of pieces fills a sheet better
 _RECALL_SHARE, _RECALL_FLOOR = 0.4, 0.01  # of the detector's threshold: a piece may score a ship lower
 
@@ -44,6 +44,8 @@ class Sheet:
     def __init__(self, size: tuple[int, int]) -> None:
         self._squares, self._room = (size[0] // _STEP_PX, size[1] // _STEP_PX), size[0] * size[1]
         self._waiting: list[_Piece] = []
+        self._shown: set[Window] = set()
+        self._hit: set[Window] = set()
 
     def take(self, window: Window, buffer: Pixels, spots: Spots) -> bool:
         """Keep pieces of `buffer` that show all its spots, if that pays."""
@@ -52,9 +54,11 @@ class Sheet:
             x1, y1, x2, y2 = spot.tolist()
             (left, right), (top, bottom) = _around(x1, x2, width), _around(y1, y2, height)
             pieces.append(_Piece(window, buffer[top:bottom, left:right].copy(), spot - [left, top, left, top]))
-        if pays := sum(map(_area, pieces)) <= _MOST_OF_A_SHEET * self._room:
-            self._waiting += pieces
-        return pays
+        # The tile costs its share of a sheet, and a whole run as often as this scene's tiles have come back so far.
+        if sum(map(_area, pieces)) / (_FILLED * self._room) + (len(self._hit) + 1) / (len(self._shown) + 3) >= 1:
+            return False
+        self._waiting += pieces
+        return True
 
     def is_due(self, last: bool) -> bool:
         return sum(map(_area, self._waiting)) > (0 if last else _WAITING_SHEETS * self._room)
@@ -76,14 +80,15 @@ class Sheet:
             tiles.append(piece.tile)
         return Layout(np.array(spots), tiles)
 
-
-def hits(layout: Layout, candidates: NDArray[np.float32], conf: float) -> set[Window]:
-    """The tiles of a sheet at whose spots the network saw anything. A box elsewhere is of a seam between pieces."""
-    found = candidates[candidates[:, 4] > max(_RECALL_SHARE * conf, _RECALL_FLOOR)]
-    if len(found) == len(candidates):  # some pieces' boxes may have been crowded out
-        return set(layout.tiles)
-    near = layout.spots + np.array([-1, -1, 1, 1]) * _NEAR_PX
-    return {layout.tiles[spot] for spot in touching(found, near).nonzero()[1].tolist()}
+    def hits(self, layout: Layout, candidates: NDArray[np.float32], conf: float) -> set[Window]:
+        """The tiles of a sheet at whose spots the network saw anything. A box elsewhere is of a seam between pieces."""
+        found = candidates[candidates[:, 4] > max(_RECALL_SHARE * conf, _RECALL_FLOOR)]
+        seen = touching(found, layout.spots + np.array([-1, -1, 1, 1]) * _NEAR_PX).any(0)
+        crowded = len(found) == len(candidates)  # some pieces' boxes may have been left out
+        tiles = {layout.tiles[spot] for spot in np.flatnonzero(seen | crowded)}
+        self._shown.update(layout.tiles)
+        self._hit |= tiles
+        return tiles
 
 
 def warm_up() -> None:

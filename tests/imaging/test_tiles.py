@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from edgefuse.imaging.letterbox import Placement
 from edgefuse.imaging.screen import Screen, _block_means
-from edgefuse.imaging.sheet import Sheet, hits
+from edgefuse.imaging.sheet import Sheet
 from edgefuse.imaging.tiles import Cores, plan_tiles
 from tests.doubles.models import sea
 
@@ -99,6 +99,21 @@ def test_a_band_of_rough_sea_costs_its_area_and_not_its_tiles(blobs):
     assert pipeline.detectors["image"].runner.engine.runs <= 5  # the band crosses ten tiles
 
 
+def test_a_bold_edge_across_the_sea_costs_its_area_and_not_its_tiles(blobs):
+    image = sea((2800, 2800), [(0, 1375, 2800, 2800)], level=20, ship=140)
+    pipeline = blobs(image={"screen": True})
+    assert boxes_of(pipeline(image=image)) == []
+    assert pipeline.detectors["image"].runner.engine.runs <= 2  # the edge crosses five tiles
+
+
+def test_sheets_are_given_up_where_most_of_their_tiles_come_back(blobs):
+    ships = [(x, y, x + 4, y + 4) for x in range(100, 5500, 180) for y in range(100, 5500, 180)]
+    pipeline = blobs(image={"screen": True})
+    result = pipeline(image=sea((5500, 5500), ships, level=140, ship=152))
+    assert boxes_of(result) == sorted(ships)
+    assert pipeline.detectors["image"].runner.engine.runs <= 1.05 * result.sources["image"].tiles
+
+
 def test_a_ship_is_followed_into_tiles_where_nothing_stands_out(blobs):
     image = sea((1184, 2800), level=147)
     image[300:330, 200:2000] = 151
@@ -155,7 +170,7 @@ def test_sheets_show_every_spot_and_know_its_tile(seed):
     found = set()
     for canvas, layout in drawn(sheet, (256, 320)):
         for y, x in np.argwhere((canvas[..., 0] > 0) & (canvas[..., 0] < 9)):
-            if canvas[y, x, 0] in hits(layout, np.array([[x, y, x + 1, y + 1, 1, 0], [0] * 6]), 0.25):
+            if canvas[y, x, 0] in sheet.hits(layout, np.array([[x, y, x + 1, y + 1, 1, 0], [0] * 6]), 0.25):
                 found.add(tuple(canvas[y, x].tolist()))
     assert found == marked
 
@@ -165,7 +180,7 @@ def test_a_box_that_runs_off_a_sheet_recalls_its_tile_and_one_on_a_seam_does_not
     sheet = Sheet((640, 640))
     sheet.take("corner", np.zeros((640, 640, 3), np.uint8), np.array([[0, 0, 8, 8]]))
     [(_, layout)] = drawn(sheet, (640, 640))
-    assert hits(layout, np.array([[*box, 1, 0], [0] * 6]), 0.25) == tiles
+    assert sheet.hits(layout, np.array([[*box, 1, 0], [0] * 6]), 0.25) == tiles
 
 
 def test_an_l_of_rough_sea_costs_its_arms_and_not_its_bounding_box():
