@@ -1,9 +1,13 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from numpy.random import default_rng
 
 from edgefuse import Detector, InputError, Pipeline
 from edgefuse.backends import BuildOptions
@@ -17,6 +21,7 @@ from edgefuse.toolchain.model import read_model
 from edgefuse.toolchain.table import Table
 from edgefuse.training.crops import Crops
 from edgefuse.training.export import export
+from edgefuse.training.looks import change_look
 from edgefuse.training.recipe import Recipe
 from edgefuse.training.risnet.design import Design
 from edgefuse.training.risnet.network import RisNet
@@ -90,6 +95,37 @@ def test_boxes_follow_their_ships_through_every_crop_and_flip(save, tmp_path, mo
     for images, rows in map(crops.__getitem__, range(5)):
         for number, _, x1, y1, x2, y2 in rows.round().int().tolist():
             assert images[number, y1:y2, x1:x2].float().mean() > 200
+
+
+@pytest.mark.parametrize(("sensor", "least", "most"), [("optical", 0.2, 0.35), ("sar", 0, 0.1)])
+def test_only_optical_crops_seek_out_a_lone_speck(save, tmp_path, sensor, least, most):
+    image = sea((320, 640), [(40, 40, 100, 70), (200, 200, 208, 208)], 60, 200)
+    image[:, 400:] = np.random.default_rng(0).integers(0, 255, (40, 30)).repeat(8, 0).repeat(8, 1)
+    save("all/a.png", image)
+    (tmp_path / "all/a.txt").write_text(f"0 {70 / 640} {55 / 320} {60 / 640} {30 / 320}")
+    (tmp_path / "data.yaml").write_text("train: all\nnames: [ship]")
+    crops, rng = Crops(Dataset(tmp_path / "data.yaml").split("train"), Recipe("yolov5n", sensor=sensor)), default_rng(0)
+    assert least <= np.mean([(abs(crops._aim(rng)[1] - 204) < 24).all() for _ in range(500)]) <= most
+
+
+@pytest.mark.parametrize(("light", "least", "most"), [(180, 0.1, 0.35), (2, 0, 0)])
+def test_infrared_fades_only_where_colour_can_stand_in(light, least, most):
+    pair = np.dstack([sea((32, 32, 3), level=light), sea((32, 32), [(8, 8, 24, 24)], 0, 255)])
+    faded = [np.ptp(change_look(pair, "ground", default_rng(seed))[..., 3]) < 128 for seed in range(300)]
+    assert least <= np.mean(faded) <= most
+
+
+def test_two_checkpoints_average_to_their_midpoint(tmp_path):
+    before, after, out = (tmp_path / f"{name}.safetensors" for name in ("before", "after", "out"))
+    networks = [RisNet(Design("risnet-small", 1)) for _ in range(2)]
+    for path, network in zip((before, after), networks, strict=True):
+        save_weights(path, Trained(network, ("person",)))
+    subprocess.run(
+        [sys.executable, Path(__file__).parents[2] / "tools/average_weights.py", before, after, out], check=True
+    )
+    first, second, mean = (load_weights(path).network.state_dict() for path in (before, after, out))
+    assert any(not torch.equal(first[name], second[name]) for name in mean)
+    assert all(torch.allclose(mean[name].float(), (first[name] + second[name]) / 2, atol=1e-6) for name in mean)
 
 
 def test_a_target_goes_to_its_cell_and_the_two_nearest_for_each_anchor_of_its_shape():
