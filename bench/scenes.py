@@ -63,7 +63,8 @@ def _sliced(model: _ForSahi, scene: Any) -> Rows:
 def sahi() -> None:
     scenes = {
         "ocean, a ship in one tile of ten": seas.ocean(10, 0.1),
-        "another ocean": seas.ocean(10, 0.1, seed=1),
+        "the same seas, shuffled": seas.ocean(10, 0.1, seed=1),
+        "other seas and ships": seas.ocean(10, 0.1, first=100),
         "ships everywhere": seas.mosaic(seas.frames("m")[:25], 5),
     }
     model, rows = _ForSahi(device="cpu"), []

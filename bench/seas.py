@@ -57,10 +57,11 @@ def mosaic(parts: list[Frame], across: int, level: bool = False) -> Frame:
     return scene, np.vstack(truth)
 
 
-def ocean(across: int, share: float, seed: int = 0) -> Frame:
-    """A square of real sea clutter, in which that share of the frames hold a ship."""
+def ocean(across: int, share: float, seed: int = 0, first: int = 0) -> Frame:
+    """A square of real sea clutter, in which that share of the frames hold a ship. `first` picks other frames."""
     order, ships = np.random.default_rng(seed).permutation(across**2), frames("s")
     parts = [
-        ships[k * 17 % len(ships)] if k < share * across**2 else (open_sea(k), np.empty((0, 6))) for k in order.tolist()
+        ships[(first + k) * 17 % len(ships)] if k < share * across**2 else (open_sea(first + k), np.empty((0, 6)))
+        for k in order.tolist()
     ]
     return mosaic(parts, across, level=True)
