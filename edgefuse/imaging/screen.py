@@ -19,6 +19,7 @@ _CLOUD_GREY, _CLOUD_SPREAD, _NIGHT_GREY = 185, 40, 3
 # levels; and no sea deviates by the last figure, so that is land, or a ship that fills the view.
 _LIMITS = {"sar": ((6.0, 14.0, 20.0), (7.0, 24.0, 255.0)), None: ((5.0, 6.0, 14.0), (6.0, 9.0, 255.0))}
 OBVIOUS = 2.5  # times the limits
+_SWOLLEN = 2.0  # times the sea's deviation: the least in a cell of which a large faint ship covers a fair part
 _FRINGE = 0.7  # times the limits: beside a block that stands out, those this bold may be more of the same ship
 
 
@@ -151,7 +152,8 @@ def _contrast(
                 # theirs too, and shows only against cells further off, which in a thin strip means all of them.
                 if step >= grey and limit > grey:
                     limit = min(limit, max(grey, deviations * _usual(spread[band], row, column, 1, around)))
-                    everywhere |= limit > step >= deviations * _usual(spread[band], row, column, far, around)
+                    sea = _usual(spread[band], row, column, far, around)
+                    everywhere |= limit > step >= deviations * sea and own >= _SWOLLEN * sea
                 if step < limit and not everywhere:
                     continue
                 top, bottom = row * height // rows, (row + 1) * height // rows
