@@ -115,26 +115,30 @@ def _span(extent: int, whole: int) -> int:
 
 @kernel
 def _gather(spots: Spots, height: int, width: int) -> Spots:
-    """Make one spot of two while one piece is no larger than their two, the greatest saving first."""
-    boxes, count = spots.copy(), len(spots)
-    while True:
-        best, first, second = -1, 0, 0
-        for i in range(count):
-            for j in range(i):
-                a, b = boxes[i], boxes[j]
-                across, down = max(a[2], b[2]) - min(a[0], b[0]), max(a[3], b[3]) - min(a[1], b[1])
-                own = _span(a[2] - a[0], width) * _span(a[3] - a[1], height)
-                others = _span(b[2] - b[0], width) * _span(b[3] - b[1], height)
-                saved = own + others - _span(across, width) * _span(down, height)
-                if saved > best:
-                    best, first, second = saved, j, i
+    """Grow each spot over the one with which it saves most, while one piece is no larger than their two."""
+    boxes, count, growing = spots.copy(), len(spots), 0
+    while growing < count:
+        a, best, taken = boxes[growing], -1, 0
+        own = _span(a[2] - a[0], width) * _span(a[3] - a[1], height)
+        for other in range(count):
+            b = boxes[other]
+            across, down = max(a[2], b[2]) - min(a[0], b[0]), max(a[3], b[3]) - min(a[1], b[1])
+            saved = (
+                own
+                + _span(b[2] - b[0], width) * _span(b[3] - b[1], height)
+                - _span(across, width) * _span(down, height)
+            )
+            if saved > best and other != growing:
+                best, taken = saved, other
         if best < 0:
-            return boxes[:count]
-        count -= 1
+            growing += 1
+            continue
+        growing, taken, count = min(growing, taken), max(growing, taken), count - 1
         for axis in range(4):
-            mine, other = boxes[first, axis], boxes[second, axis]
-            boxes[first, axis] = min(mine, other) if axis < 2 else max(mine, other)
-            boxes[second, axis] = boxes[count, axis]
+            mine, theirs = boxes[growing, axis], boxes[taken, axis]
+            boxes[growing, axis] = min(mine, theirs) if axis < 2 else max(mine, theirs)
+            boxes[taken, axis] = boxes[count, axis]
+    return boxes[:count]
 
 
 @kernel
