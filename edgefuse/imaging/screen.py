@@ -152,8 +152,9 @@ def _contrast(
                 # theirs too, and shows only against cells further off, which in a thin strip means all of them.
                 if step >= grey and limit > grey:
                     limit = min(limit, max(grey, deviations * _usual(spread[band], row, column, 1, around)))
-                    sea = _usual(spread[band], row, column, far, around)
-                    everywhere |= limit > step >= deviations * sea and own >= _SWOLLEN * sea
+                    if step < limit and not everywhere:
+                        sea = _usual(spread[band], row, column, far, around)
+                        everywhere = step >= deviations * sea and own >= _SWOLLEN * sea
                 if step < limit and not everywhere:
                     continue
                 top, bottom = row * height // rows, (row + 1) * height // rows

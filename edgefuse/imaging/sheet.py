@@ -53,11 +53,11 @@ class Sheet:
         for spot in _gather(spots, height, width):
             x1, y1, x2, y2 = spot.tolist()
             (left, right), (top, bottom) = _around(x1, x2, width), _around(y1, y2, height)
-            pieces.append(_Piece(window, buffer[top:bottom, left:right].copy(), spot - [left, top, left, top]))
+            pieces.append(_Piece(window, buffer[top:bottom, left:right], spot - [left, top, left, top]))
         # The tile costs its share of a sheet, and a whole run as often as this scene's tiles have come back so far.
         if sum(map(_area, pieces)) / (_FILLED * self._room) + (len(self._hit) + 1) / (len(self._shown) + 3) >= 1:
             return False
-        self._waiting += pieces
+        self._waiting += [piece._replace(pixels=piece.pixels.copy()) for piece in pieces]
         return True
 
     def is_due(self, last: bool) -> bool:

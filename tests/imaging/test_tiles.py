@@ -165,12 +165,14 @@ def test_sheets_show_every_spot_and_know_its_tile(seed):
         tile = np.zeros((256, 320, 3), np.uint8)
         for which, (x1, y1, x2, y2) in enumerate(spots):
             tile[y1, x1], tile[y2 - 1, x2 - 1] = (number, which, 0), (number, which, 1)
+        tile[16:-16, 16:-16, 2] += 2  # marks this far in have a margin, so no other piece's spot is near them
         marks = set(map(tuple, tile[tile[..., 0] > 0].tolist()))
         marked |= marks if sheet.take(number, tile, spots) else set()
     found = set()
     for canvas, layout in drawn(sheet, (256, 320)):
         for y, x in np.argwhere((canvas[..., 0] > 0) & (canvas[..., 0] < 9)):
-            if canvas[y, x, 0] in sheet.hits(layout, np.array([[x, y, x + 1, y + 1, 1, 0], [0] * 6]), 0.25):
+            tiles = sheet.hits(layout, np.array([[x, y, x + 1, y + 1, 1, 0], [0] * 6]), 0.25)
+            if tiles == {canvas[y, x, 0]} or (canvas[y, x, 2] < 2 and canvas[y, x, 0] in tiles):
                 found.add(tuple(canvas[y, x].tolist()))
     assert found == marked
 

@@ -100,7 +100,7 @@ def test_boxes_follow_their_ships_through_every_crop_and_flip(save, tmp_path, mo
 @pytest.mark.parametrize(("sensor", "least", "most"), [("optical", 0.2, 0.35), ("sar", 0, 0.1)])
 def test_only_optical_crops_seek_out_a_lone_speck(save, tmp_path, sensor, least, most):
     image = sea((320, 640), [(40, 40, 100, 70), (200, 200, 208, 208)], 60, 200)
-    image[:, 400:] = np.random.default_rng(0).integers(0, 255, (40, 30)).repeat(8, 0).repeat(8, 1)
+    image[:, 400:] = default_rng(0).integers(0, 255, (40, 30)).repeat(8, 0).repeat(8, 1)
     save("all/a.png", image)
     (tmp_path / "all/a.txt").write_text(f"0 {70 / 640} {55 / 320} {60 / 640} {30 / 320}")
     (tmp_path / "data.yaml").write_text("train: all\nnames: [ship]")
