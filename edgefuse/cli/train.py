@@ -23,6 +23,7 @@ _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
     "weights": (str, "a checkpoint, a model or a reference model's name, to fine-tune"),
     "backbone": (str, "RISNet's ImageNet weights: a folder, a name on huggingface.co, or none"),
     "without": (str, "RISNet: mutual-information, channel-attention, lighting-classes, illumination, rgb, infrared"),
+    "redundancy": (str, "the form of RISNet's mutual-information loss: gaussian, paper or none"),
     "holdout": (float, "the share of train that chooses the checkpoint; default: 0.05"),
     "checks": (int, "how many times the run is scored; default: 8"),
     "pixel_m": (str, "FINEST,COARSEST: the ground pixels, in metres, that images of known scale are resampled to"),
@@ -33,7 +34,8 @@ _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
 
 def add_commands(commands: Any) -> None:
     parser = command(commands, "train", train)
-    parser.add_argument("architecture", metavar="ARCH", help="yolov5n, s, m, l or x; risnet or risnet-small; lean")
+    architectures = "yolov5n, s, m, l or x; risnet, risnet-small or risnet-lean; lean"
+    parser.add_argument("architecture", metavar="ARCH", help=architectures)
     parser.add_argument("--data", action="append", required=True, metavar="DATA.yaml", help="may be repeated")
     parser.add_argument("--out", required=True, metavar="DIR", help="a run that was stopped there carries on")
     parser.add_argument("--paper", action="store_true", help="the paper's optimiser, rate, batch and epochs")

@@ -14,7 +14,7 @@ from edgefuse.training.mining import Spot
 from edgefuse.training.survey import CENTRE, CLASS, CLUTTER_CELL_PX, LENGTH, Survey
 
 # The shares of crops that are not of an object.
-_CLUTTER_SHARE, _HARD_SPOT_SHARE = 0.15, 0.2
+_CLUTTER_SHARE, _HARD_SPOT_SHARE = 0.12, 0.28
 # Where every image holds a ship, a network learns that the boldest speck in view is one, and then finds one in each
 # empty tile of a scene. So some optical crops are of a speck that is no ship.
 _SPECK_SHARE = 0.05

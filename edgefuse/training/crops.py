@@ -19,6 +19,7 @@ from edgefuse.core.hulls import corners_of_hulls, hulls_of_corners
 from edgefuse.datasets.dataset import LabelledImage
 from edgefuse.tiling.letterbox import PAD_GREY
 from edgefuse.training.aiming import Aim, Aiming
+from edgefuse.training.infrared import lose_a_camera, with_stand_in_infrared
 from edgefuse.training.looks import Image, Random, add_cloud, add_side_lobes, change_look, log_uniform
 from edgefuse.training.pasting import Cutout, cut_out, paste_ships
 from edgefuse.training.recipe import Recipe
@@ -33,7 +34,9 @@ _MIN_VISIBLE = 0.35  # of a cut object's length, or of its box's area
 _LARGE_BATCH_SHARE = 0.3  # of batches, which are a few crops of twice the side: for large objects and far borders
 _COARSER_SHARE = 0.25  # of overhead crops, which show the ground as a coarser sensor would
 _TURNED_SHARE = 0.6  # of crops of ships; the rest keep the pixel grid, and so the sharpness, of their image
-_PASTED_SHARE = 0.4
+_FINER_SHARE = 0.1  # of crops of unknown scale, which show it as a finer sensor would, with ships larger than usual
+_PASTED_SHARE = 0.15  # of crops; with more, most ships are pasted, and any bright shape at a quay passes for one
+_RESTYLED_SHARE = 0.7  # of overhead crops; the rest look as their sensor made them
 _CLOUD_SHARE, _HIDING_OPACITY = 0.07, 0.8
 _LETTERBOX_SHARE = 0.03
 _AIM_TRIES = 4
@@ -61,6 +64,11 @@ class Crops(torch.utils.data.Dataset[Batch]):
         self._recipe, self._paired = recipe, paired
         self._overhead = recipe.sensor != "ground"
         self._ships = ships and self._overhead
+        # Few sets have near infrared, so beside one that has, the others are given a stand-in.
+        self._stands_in = (
+            paired and recipe.sensor == "optical" and any(item.infrared for one in sets for item in one.items)
+        )
+        self._loses_cameras = paired and self._overhead and not {"rgb", "infrared"} & set(recipe.without)
         self._channels = 4 if paired else 1 if recipe.sensor == "sar" else 3
         self._pixels: dict[int, Image] = {}
         self._surveys: list[Survey] = []
@@ -77,6 +85,8 @@ class Crops(torch.utils.data.Dataset[Batch]):
         self.aiming = Aiming(self._surveys, set_of, [one.weight for one in sets], specks=recipe.sensor == "optical")
 
     def _read(self, item: LabelledImage) -> Image:
+        if self._stands_in and item.infrared is None:
+            return with_stand_in_infrared(item.pixels(self._recipe.sensor, paired=False))
         return np.ascontiguousarray(item.pixels(self._recipe.sensor, self._paired)[..., : self._channels])
 
     def object_sizes(self) -> Rows:
@@ -124,9 +134,11 @@ class Crops(torch.utils.data.Dataset[Batch]):
         for x1, y1, x2, y2 in (_boxes(objects) / CELL_PX + [-1, -1, 2, 2]).clip(0).astype(int):
             origins[y1:y2, x1:x2] = -1
         if self._recipe.sensor == "optical" and rng.random() < _CLOUD_SHARE:
-            image[..., :3], opacity = add_cloud(image[..., :3], rng)
+            image, opacity = add_cloud(image, rng)
             x, y = objects[:, CENTRE].astype(int).clip(0, side - 1).T
             objects = objects[opacity[y, x] < _HIDING_OPACITY]
+        if self._loses_cameras:
+            lose_a_camera(image, rng)
         return _Sample(image, objects, origins, unlabelled_below)
 
     def _zoom(self, source: Survey, rng: Random) -> float:
@@ -138,6 +150,8 @@ class Crops(torch.utils.data.Dataset[Batch]):
             zoom = source.pixel_m / float(np.clip(source.pixel_m, *self._recipe.pixel_m))
         if rng.random() < _COARSER_SHARE:
             return zoom * log_uniform(rng, 0.4, 0.78)
+        if not source.pixel_m and rng.random() < _FINER_SHARE:
+            return zoom * log_uniform(rng, 1.3, 2.2)
         return zoom * log_uniform(rng, 0.78, 1.3)
 
     def _turn(self, source: Survey, rng: Random) -> Rows:
@@ -177,7 +191,8 @@ class Crops(torch.utils.data.Dataset[Batch]):
             objects = np.vstack([objects, *paste_ships(image, offshore_px, source.water_colour, self._cutouts, rng)])
         if self._ships and self._recipe.sensor == "sar":
             add_side_lobes(image, objects[:, CENTRE], objects[:, LENGTH], rng)
-        image = change_look(image, self._recipe.sensor, rng, enlarged=zoom > 1.2)
+        if not self._overhead or rng.random() < _RESTYLED_SHARE:
+            image = change_look(image, self._recipe.sensor, rng, enlarged=zoom > 1.2)
         if rng.random() < _LETTERBOX_SHARE:
             room = np.array([room[0], int(room[1] * rng.uniform(0.7, 0.95))])
             image[room[1] :] = PAD_GREY

@@ -10,10 +10,12 @@ from edgefuse.core.schema import parse
 from edgefuse.training.lean.network import Lean
 from edgefuse.training.network import Network
 from edgefuse.training.recipe import Recipe
+from edgefuse.training.risnet.lean import LeanRisNet
 from edgefuse.training.risnet.network import RisNet
 from edgefuse.training.yolov5.network import YoloV5
 
-FAMILIES: dict[str, type[Network]] = {"yolov5": YoloV5, "risnet": RisNet, "lean": Lean}  # by their name in weights
+# By their name in weights.
+FAMILIES: dict[str, type[Network]] = {"yolov5": YoloV5, "risnet": RisNet, "lean": Lean, "risnet-lean": LeanRisNet}
 
 
 def family_of(architecture: str) -> type[Network]:
@@ -29,7 +31,7 @@ def recipe_for(architecture: str, *, paper: bool = False, **settings: Any) -> Re
     family = family_of(architecture)
     given = {key: value for key, value in settings.items() if value is not None}
     for name, other in FAMILIES.items():
-        if foreign := [key for key in other.own_keys if key in given and other is not family]:
+        if foreign := [key for key in other.own_keys if key in given and key not in family.own_keys]:
             raise InputError(f"'{foreign[0]}' is a setting of {name}, not of {architecture}")
     if paper and not family.paper:
         raise InputError(f"{architecture} has no paper whose settings --paper could select")
@@ -43,11 +45,14 @@ def recipe_for(architecture: str, *, paper: bool = False, **settings: Any) -> Re
 def new_network(recipe: Recipe, class_count: int, earlier: Network | None = None) -> Network:
     """A network for a recipe, with all the weights of an `earlier` one but the output layers of other classes."""
     family: Any = family_of(recipe.architecture)
-    keeps_design = earlier is not None and not recipe.without
-    design = earlier.design if earlier and keeps_design else family.design_for(recipe, class_count)
+    design = family.design_for(recipe, class_count)
+    if (
+        earlier is not None
+        and earlier.architecture == recipe.architecture
+        and not (recipe.without or recipe.redundancy)
+    ):
+        design = earlier.design
     network: Network = family(dataclasses.replace(design, class_count=class_count))
     if earlier is not None:
-        own = network.state_dict()
-        tensors = earlier.state_dict().items()
-        network.load_state_dict({k: v for k, v in tensors if k in own and own[k].shape == v.shape}, strict=False)
+        network.take_weights(earlier)
     return network

@@ -108,7 +108,15 @@ def ground_look(image: Image, rng: Random, enlarged: bool) -> Image:
     return _blurred(image, rng) if rng.random() < 0.2 else image
 
 
-def _infrared_look(heat: Image, lit: bool, rng: Random) -> Image:
+def _near_infrared_look(infrared: Image, rng: Random, enlarged: bool) -> Image:
+    """Other gains and optics, and haze or glint on the water."""
+    if not enlarged and rng.random() < 0.35:
+        infrared = _coarsened(infrared, log_uniform(rng, 1.2, 2.4))
+    curve = _LEVELS ** log_uniform(rng, 0.7, 1.4) * log_uniform(rng, 0.6, 1.6)
+    return _through(infrared, curve + rng.uniform(0, 0.5) ** 3 * 2)
+
+
+def _thermal_look(heat: Image, lit: bool, rng: Random) -> Image:
     """Other gains and optics. In a lit scene the contrast may also fade, or the network would lean on heat alone."""
     curve = _LEVELS ** log_uniform(rng, 0.6, 1.6) * log_uniform(rng, 0.7, 1.4)
     if lit and rng.random() < 0.25:
@@ -136,4 +144,6 @@ def change_look(image: Image, sensor: str | None, rng: Random, enlarged: bool = 
     changed = look(image[..., :3], rng, enlarged)
     if image.shape[2] < 4:
         return changed
-    return np.dstack([changed, _infrared_look(image[..., 3:], is_lit(changed), rng)])
+    if sensor == "optical":
+        return np.dstack([changed, _near_infrared_look(image[..., 3:], rng, enlarged)])
+    return np.dstack([changed, _thermal_look(image[..., 3:], is_lit(changed), rng)])

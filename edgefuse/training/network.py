@@ -51,6 +51,7 @@ class Network(nn.Module, ABC):
     defaults: ClassVar[Mapping[str, Any]] = {}  # recipe keys in which it differs from the rest
     paper: ClassVar[Mapping[str, Any]] = {}  # the keys that `--paper` sets
     own_keys: ClassVar[tuple[str, ...]] = ()  # recipe keys that no other family takes
+    starts_from: ClassVar[tuple[str, ...]] = ()  # other architectures whose weights it can take
     candidates: ClassVar[int] = CANDIDATES  # rows that leave the graph
 
     design: Any
@@ -68,6 +69,12 @@ class Network(nn.Module, ABC):
 
     def begin(self, recipe: Recipe) -> None:
         """Load whatever a new network starts from, if that is not random."""
+
+    def take_weights(self, earlier: Network) -> None:
+        """Take every tensor that an earlier network has under the same name and in the same shape."""
+        own, tensors = self.state_dict(), earlier.state_dict().items()
+        fitting = {name: tensor for name, tensor in tensors if name in own and own[name].shape == tensor.shape}
+        self.load_state_dict(fitting, strict=False)
 
     def fit_to_objects(self, sizes: Rows) -> None:
         """Suit the output layers to objects of these (N, 2) widths and heights in pixels."""

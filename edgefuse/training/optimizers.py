@@ -8,28 +8,51 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from edgefuse.training.network import ConvNorm, Network
 
 DEFAULT_RATES = {"muon": 3e-3, "adam": 1e-3, "sgd": 1e-2}
 _BLOCK_ROWS = 64
+_MOMENTUM = 0.92
+_ADAM_STEP = 0.2  # the usual root mean square of AdamW's updates
 
 
-def _orthogonalised(update: Tensor) -> Tensor:
-    """A convolution's update with its singular values moved near 1 (Newton-Schulz), at unit mean square.
+def _blocks(update: Tensor) -> Tensor:
+    """A convolution's update as (block, filter, weight), each block of unit length.
 
-    Done on blocks of filters: whole matrices would cost a CPU as much as the batch itself.
+    Whole matrices would cost a CPU as much as the batch itself.
     """
     rows = math.gcd(len(update), _BLOCK_ROWS) if len(update) > _BLOCK_ROWS else len(update)
-    x = update.permute(0, 2, 3, 1).reshape(len(update) // rows, rows, -1)
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    gram, mixer = x @ x.mT, torch.eye(rows, device=x.device).expand(len(x), rows, rows)
-    identity = mixer
-    for _ in range(5):  # each step multiplies x by a polynomial of its small Gram matrix, so x is touched once
+    blocks = update.permute(0, 2, 3, 1).reshape(len(update) // rows, rows, -1)
+    return functional.normalize(blocks, dim=(1, 2))  # type: ignore[arg-type]
+
+
+def _mixers(gram: Tensor) -> Tensor:
+    """From blocks' Gram matrices, the matrices that move the blocks' singular values near 1 (Newton-Schulz)."""
+    mixer = identity = torch.eye(gram.shape[1], device=gram.device).expand_as(gram)
+    for _ in range(5):  # each step multiplies a block by a polynomial of its small Gram matrix
         step = 3.4445 * identity - 4.7750 * gram + 2.0315 * gram @ gram
         mixer, gram = step @ mixer, step @ gram @ step
-    x = mixer @ x * max(x.shape[1:]) ** 0.5
-    return x.reshape(len(update), *update.shape[2:], -1).permute(0, 3, 1, 2)
+    return mixer
+
+
+def _orthogonalised(updates: list[Tensor]) -> list[Tensor]:
+    """Convolutions' updates with their singular values near 1, at unit mean square.
+
+    All blocks of one height are worked together, since a GPU's time goes on launching such small products.
+    """
+    blocks = [_blocks(update) for update in updates]
+    for height in {own.shape[1] for own in blocks}:
+        alike = {number: own for number, own in enumerate(blocks) if own.shape[1] == height}
+        grams = [own @ own.mT for own in alike.values()]
+        mixers = _mixers(torch.cat(grams)).split([len(gram) for gram in grams])
+        for (number, own), mixer in zip(alike.items(), mixers, strict=True):
+            blocks[number] = mixer @ own * max(own.shape[1:]) ** 0.5
+    return [
+        own.reshape(len(update), *update.shape[2:], -1).permute(0, 3, 1, 2)
+        for own, update in zip(blocks, updates, strict=True)
+    ]
 
 
 class Muon(torch.optim.Optimizer):
@@ -41,14 +64,18 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            for weight in weights:
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
-                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 0.08)
-                update = _orthogonalised(weight.grad.lerp(momentum, 0.92))
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).add_(update, alpha=-0.2 * group["lr"])
+            gradients = [weight.grad for weight in weights]
+            momenta = [self.state[weight]["momentum"] for weight in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            updates = _orthogonalised(list(torch._foreach_lerp(gradients, momenta, _MOMENTUM)))
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(weights, updates, alpha=-_ADAM_STEP * group["lr"])
 
 
 def make_optimizers(network: Network, kind: str, rate: float) -> list[torch.optim.Optimizer]:
@@ -88,8 +115,7 @@ class MovingAverage:
     def __init__(self, network: Network) -> None:
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         pairs = zip(self.network.state_dict().values(), network.state_dict().values(), strict=True)
-        self._pairs = [pair for pair in pairs if pair[0].is_floating_point()]
+        self._means, self._latest = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
 
     def update(self, step: int) -> None:
-        for mean, now in self._pairs:
-            mean.lerp_(now, 1 / (1 + 0.02 * step))
+        torch._foreach_lerp_(self._means, self._latest, 1 / (1 + 0.02 * step))

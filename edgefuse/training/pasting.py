@@ -22,7 +22,7 @@ _LEAST_SLENDERNESS = 2.8  # a fatter outline holds a wake, side lobes or several
 _LEAST_CONTRAST = 25  # grey levels; a fainter ship would vanish in another sea
 _MARGIN = 1.25  # of the hull, over which a cut-out fades
 _FADE = 0.3  # of the hull's half-length or half-beam
-_MOORED_SHARE, _RAFT_SHARE, _CROWD_SHARE = 0.7, 0.3, 0.08
+_MOORED_SHARE, _RAFT_SHARE, _CROWD_SHARE = 0.5, 0.3, 0.2
 _CROWD_SHIPS = 16
 _TRIES = 4  # places for each ship
 

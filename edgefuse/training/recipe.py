@@ -11,6 +11,7 @@ from edgefuse.core.model_info import Sensor
 from edgefuse.core.schema import within
 
 Part = Literal["mutual-information", "channel-attention", "lighting-classes", "illumination", "rgb", "infrared"]
+RedundancyLoss = Literal["gaussian", "paper", "none"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Recipe:
     weights: str | None = None  # a checkpoint, model or reference model to fine-tune
     backbone: str | None = None  # RISNet's ImageNet weights: a folder, a name on huggingface.co, or "none"
     without: tuple[Part, ...] = ()  # RISNet's parts to leave out
+    redundancy: RedundancyLoss | None = None  # RISNet's mutual-information loss; None: the starting point's, or usual
     holdout: float = 0.05  # the share of train that chooses the checkpoint
     checks: int = 8  # how many times the run is scored
     seed: int = 0

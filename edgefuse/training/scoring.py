@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from contextlib import closing
 
 import numpy as np
 import torch
@@ -12,19 +11,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from edgefuse.backends import SLOTS
-from edgefuse.core.columns import COLUMNS
+from edgefuse.core.columns import Rows
 from edgefuse.core.model_info import MODEL_VERSION, ModelInfo
 from edgefuse.datasets.dataset import LabelledImage
-from edgefuse.evaluation.centres import score_centres
+from edgefuse.evaluation.centres import CentreScores, score_centres
+from edgefuse.evaluation.engines import SCORING_CONF
 from edgefuse.evaluation.precision import score
-from edgefuse.imaging.reading import open_raster
+from edgefuse.evaluation.truth import Truth
 from edgefuse.models.engine_file import EngineHeader
 from edgefuse.runtime.detector import DEFAULT_CONF, Detector
 from edgefuse.runtime.settings import SourceSettings
 from edgefuse.training.network import Network
 from edgefuse.training.weights import Trained
 
-_SCORING_CONF, _CANDIDATES = 0.005, 1000
+_CANDIDATES = 1000
 
 
 def network_inputs(network: Network, images: Tensor) -> list[Tensor]:
@@ -55,22 +55,31 @@ class TorchEngine:
         """The network belongs to its trainer."""
 
 
-def score_network(trained: Trained, size: int, items: Sequence[LabelledImage]) -> dict[str, float]:
-    """AP50, AP50-95, and F1 by centres at the default threshold."""
+def detect_all(trained: Trained, size: int, items: Sequence[LabelledImage]) -> list[Rows]:
+    """Each image's detections, down to the faint ones that AP needs."""
     network = trained.network
     info = ModelInfo(
         network.architecture, trained.names or (), (size, size), network.inputs, network.channels, "in training", (),
         trained.sensor, False, MODEL_VERSION, trained.pixel_m, trained.max_zoom,
     )  # fmt: skip
     header = EngineHeader(info, "in training", "", "fp32", {"backend": "torch"}, "")
-    engine, truth, found = TorchEngine(network, size), [], []
-    with Detector(engine, header, SourceSettings(model="in training", conf=_SCORING_CONF)) as detector:
+    engine, found = TorchEngine(network, size), []
+    with Detector(engine, header, SourceSettings(model="in training", conf=SCORING_CONF)) as detector:
         common = detector.settings
         for item in items:
             detector.settings = dataclasses.replace(common, pixel_m=item.pixel_m, **vars(item.radiometry))
-            found.append(detector.observe(*item.files(len(network.inputs) > 1)).detections.rows)
-            with closing(open_raster(item.path)) as raster:
-                truth.append(item.truth_with_hulls(raster.shape))
-    boxes = score([rows[:, :COLUMNS] for rows in truth], found)
-    centres = score_centres(truth, found, [item.min_length_px for item in items])
-    return {"ap50": boxes.ap50, "ap": boxes.ap, "f1": centres.at(DEFAULT_CONF).f1}
+            files = (item.path, item.infrared)[: len(network.inputs)]
+            found.append(detector.observe(*files).detections.rows)
+    return found
+
+
+def centre_scores(items: Sequence[LabelledImage], found: Sequence[Rows]) -> CentreScores:
+    truth = Truth.of("held out", items, ())
+    return score_centres(truth.rows_with_hulls, found, [item.min_length_px for item in items])
+
+
+def score_network(trained: Trained, size: int, items: Sequence[LabelledImage]) -> dict[str, float]:
+    """AP50, AP50-95, and F1 by centres at the default threshold."""
+    found = detect_all(trained, size, items)
+    boxes = score(Truth.of("held out", items, ()).rows, found)
+    return {"ap50": boxes.ap50, "ap": boxes.ap, "f1": centre_scores(items, found).at(DEFAULT_CONF).f1}

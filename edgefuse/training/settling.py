@@ -27,10 +27,11 @@ class Settling:
                     layer.register_forward_hook(self._watch)
 
     def _watch(self, _: nn.Module, __: object, output: Tensor) -> None:
-        if output.detach().max() > _CEILING:
+        # To look first saves a CPU most of the work, but would make a GPU wait at every layer.
+        if output.is_cuda or output.detach().max() > _CEILING:
             self._excess.append(torch.relu(output - _CEILING).mean())
 
     def penalty(self) -> Tensor:
         """For the forward pass just made."""
         excess, self._excess = self._excess, []
-        return _GAIN * torch.stack(excess).sum().float() if excess else torch.zeros(())
+        return _GAIN * torch.stack(excess).sum().float().cpu() if excess else torch.zeros(())

@@ -21,7 +21,7 @@ class Targets(NamedTuple):
     unlabelled_below: Tensor  # one a sample: the length under which its objects may have no label
 
     def to(self, device: torch.device) -> Targets:
-        return Targets(*(column.to(device) for column in self))
+        return Targets(*(column.to(device, non_blocking=True) for column in self))
 
 
 class Batch(NamedTuple):

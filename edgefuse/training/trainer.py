@@ -8,7 +8,7 @@ import logging
 import os
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from edgefuse.core.progress import Progress
 from edgefuse.datasets.dataset import Dataset, LabelledImage, hold_out
 from edgefuse.training.crops import Crops, LabelledSet
 from edgefuse.training.families import family_of, new_network
+from edgefuse.training.feeding import Feed
 from edgefuse.training.history import History, write_history
 from edgefuse.training.mining import HardSpots
 from edgefuse.training.network import Network
@@ -89,7 +90,7 @@ class _Run:
         self.identity = dataclasses.asdict(recipe) | {"data": hashlib.sha256(labels).hexdigest()}
         earlier = load_starting_point(recipe.weights) if recipe.weights else None
         if earlier is not None:
-            if earlier.network.architecture != recipe.architecture:
+            if earlier.network.architecture not in (recipe.architecture, *family_of(recipe.architecture).starts_from):
                 raise InputError(f"{recipe.weights}: is a {earlier.network.architecture}, not a {recipe.architecture}")
             recipe = _inheriting(recipe, earlier)
         self.folder, self.recipe, self.names, self.held = folder, recipe, names, held
@@ -140,41 +141,42 @@ class _Run:
         checks = {round(self.steps * (number + 1) / self.recipe.checks) for number in range(self.recipe.checks)}
         ends = sorted({*checks, *range(0, self.steps, _ROUND_STEPS)})
         saved_at = time.monotonic()
+        feed = Feed(self.crops, range(self.step, self.steps), self.device)
+        batches = feed.batches()
         for end in [end for end in ends if end > self.step]:
-            self._round(end, progress)
+            feed.hard_spots = self.hard_spots.state_dict()
+            self._round(batches, end, progress)
             if end in checks:
                 self._keep_if_best()
             if end in checks or time.monotonic() - saved_at > _SAVE_EVERY_S:
                 self._save()
                 saved_at = time.monotonic()
 
-    def _round(self, end: int, progress: Progress | None) -> None:
-        """Learn up to that step, on the hard spots as they stand now, and record the mean losses."""
+    def _round(self, batches: Iterator[Batch], end: int, progress: Progress | None) -> None:
+        """Learn up to that step, and record the mean losses."""
         on_gpu = self.device.type == "cuda"
         # Where the processor would only emulate BF16, it is slower than FP32.
         bf16 = torch.cuda.is_bf16_supported(False) if on_gpu else bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-        workers = min(8, (os.cpu_count() or 1) - 1) if on_gpu else 0
-        self.crops.aiming.hard_spots = self.hard_spots.state_dict()
         recent = []
-        for batch in torch.utils.data.DataLoader(self.crops, None, sampler=range(self.step, end), num_workers=workers):
-            recent.append(self._learn(batch, bf16))
+        while self.step < end:
+            recent.append(self._learn(next(batches), bf16))
             if progress:
                 progress("training", self.step, self.steps)
-        means = {name: float(np.mean([losses[name] for losses in recent])) for name in recent[0]}
+        means = {name: float(torch.stack([losses[name] for losses in recent]).mean()) for name in recent[0]}
         self.history.append({"step": self.step} | means)
 
-    def _learn(self, batch: Batch, bf16: bool) -> dict[str, float]:
+    def _learn(self, batch: Batch, bf16: bool) -> dict[str, torch.Tensor]:
         torch.manual_seed(self.recipe.seed << 32 | self.step)  # dropout, too, is the same after a resume
         if self.settling is None and self.step >= SETTLE_FROM * self.steps:
             self.settling = Settling(self.network)
-        images = network_inputs(self.network, batch.images.to(self.device))
+        images = network_inputs(self.network, batch.images.to(self.device, non_blocking=True))
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             losses, presence = self.network.learn(images, batch.targets.to(self.device))
-        if presence is not None:
-            self.hard_spots.note(presence, batch.origins)
         losses["box"] = losses["box"] * self.recipe.box_gain
         losses["range"] = self.settling.penalty() if self.settling else torch.zeros(())
         (sum(losses.values(), torch.zeros(())) * self.recipe.batch).backward()
+        if presence is not None:
+            self.hard_spots.note(presence, batch.origins)
         if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM).isfinite():
             raise EdgefuseError(f"training diverged at step {self.step}; train into a new folder at a lower --rate")
         for optimizer in self.optimizers:
@@ -184,7 +186,7 @@ class _Run:
             optimizer.zero_grad()
         self.average.update(self.step)
         self.step += 1
-        return {name: float(loss.detach()) for name, loss in losses.items()}
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def _keep_if_best(self) -> None:
         recipe = self.recipe

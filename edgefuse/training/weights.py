@@ -42,7 +42,7 @@ class Trained:
 
 def save_weights(path: StrPath, trained: Trained) -> None:
     network = trained.network
-    family = next(name for name, kind in FAMILIES.items() if isinstance(network, kind))
+    family = next(name for name, kind in FAMILIES.items() if type(network) is kind)
     facts = {"version": WEIGHTS_VERSION, "family": family, "design": asdict(network.design)}
     facts |= {
         "names": trained.names,

@@ -4,4 +4,4 @@ train: images/train
 val: images/val
 names: [ship]
 loose_boxes: true
-weight: 17
+weight: 22

@@ -35,20 +35,6 @@ from edgefuse.training.yolov5.loss import assign
 from tests.doubles.models import sea
 
 
-@pytest.fixture
-def dataset(save, tmp_path):
-    """Simulated scenes of one ship each, with the radar's look as the infrared."""
-    for number in range(40):
-        scene, split = simulate(number, 128, 1), "train" if number < 32 else "val"
-        save(f"images/{split}/{number}.png", scene.optical)
-        save(f"heat/{split}/{number}.png", scene.sar)
-        x1, y1, x2, y2 = scene.boxes[0] / 128
-        (label := tmp_path / f"labels/{split}/{number}.txt").parent.mkdir(parents=True, exist_ok=True)
-        label.write_text(f"0 {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}")
-    (tmp_path / "data.yaml").write_text("train: images/train\nval: images/val\ninfrared: heat\nnames: [ship]")
-    return tmp_path / "data.yaml"
-
-
 def test_a_lean_model_learns_to_detect_runs_in_int8_and_can_be_tuned(cli, dataset, tmp_path):
     run, model, table = tmp_path / "run", tmp_path / "m.onnx", tmp_path / "t.json"
     small = ["--data", dataset, "--size", "128", "--crop", "96", "--batch", "8", "--checks", "1"]
@@ -85,7 +71,8 @@ def test_yolov5_learns_the_ships_of_a_batch(dataset):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "sensor"), [("yolov5n", "sar"), ("lean", "optical"), ("risnet-small", "ground")]
+    ("architecture", "sensor"),
+    [("yolov5n", "sar"), ("lean", "optical"), ("risnet-small", "ground"), ("risnet-lean", "optical")],
 )
 def test_a_network_comes_back_from_its_model_and_keeps_its_outputs_in_training(tmp_path, architecture, sensor):
     torch.manual_seed(0)
@@ -155,11 +142,12 @@ def test_the_papers_settings_are_an_option():
     yolo, risnet = (recipe_for(name, paper=True) for name in ("yolov5s", "risnet"))
     assert (yolo.optimizer, yolo.rate, yolo.batch, yolo.crop, yolo.steps_for(320)) == ("adam", 1e-3, 32, 640, 3000)
     assert (risnet.rate, risnet.batch, risnet.epochs, risnet.schedule) == (1e-5, 8, 30, "drops")
+    assert risnet.redundancy == "paper"
 
 
 def test_risnet_trains_exports_and_runs_beside_another_source(cli, dataset, model, tmp_path):
     options = ["--backbone", "none", "--steps", "3", "--size", "128", "--crop", "64", "--batch", "2", "--checks", "1"]
-    cli("train", "risnet-small", "--data", dataset, "--out", tmp_path / "run", *options)
+    cli("train", "risnet-small", "--data", dataset, "--out", tmp_path / "run", "--redundancy", "paper", *options)
     losses = json.loads((tmp_path / "run/history.json").read_text())[0]
     assert {"class", "box", "lighting", "redundancy"} <= losses.keys()
     cli("export", tmp_path / "run/last.safetensors", "--size", 128, "--out", tmp_path / "r.onnx")

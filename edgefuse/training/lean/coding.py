@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgefuse.core.columns import ANGLE, BEAM, BOTTOM_RIGHT, LENGTH, TOP_LEFT
+from edgefuse.training.network import Lesson
 from edgefuse.training.ship_shapes import extent
-from edgefuse.training.targets import Targets
+from edgefuse.training.targets import CELL_PX, Targets
 
 STRIDE = 4
 FIELDS = 6
@@ -50,6 +51,11 @@ def _hills(targets: Targets, offsets: Tensor) -> Tensor:
     return (distance.amin(1, keepdim=True) - distance).clamp(min=-20).exp()
 
 
+def lesson(logits: Tensor, shapes: Tensor, targets: Targets) -> Lesson:
+    scores = logits.detach().amax(1).sigmoid() * is_judged(shapes, targets)
+    return Lesson(losses(logits, shapes, targets), functional.max_pool2d(scores, CELL_PX // STRIDE))
+
+
 def is_judged(shapes: Tensor, targets: Targets) -> Tensor:
     """(sample, row, column): false where the network sees something too short to have been given a label."""
     length = shapes[:, _SIZE.start].detach().exp() * _USUAL_LENGTH_PX
@@ -66,7 +72,7 @@ def losses(logits: Tensor, shapes: Tensor, targets: Targets) -> dict[str, Tensor
     height = hills[owner, cell]
     place = (targets.sample[owner] * classes + targets.classes[owner]) * rows * columns + cell
     wanted = logits.new_zeros(logits.numel()).scatter_reduce_(0, place, height, "amax")
-    highest = height >= wanted[place]  # where hills meet, a cell belongs to the higher
+    (highest,) = torch.where(height >= wanted[place])  # where hills meet, a cell belongs to the higher
     owner, cell, height, place = owner[highest], cell[highest], height[highest], place[highest]
 
     weights = is_judged(shapes, targets)[:, None].expand_as(logits).flatten().float()
@@ -75,7 +81,7 @@ def losses(logits: Tensor, shapes: Tensor, targets: Targets) -> dict[str, Tensor
     errors = functional.binary_cross_entropy_with_logits(flat, wanted, reduction="none")
     score_loss = (weights * errors * (flat.sigmoid() - wanted).square()).sum()
 
-    on_top = height > _SHAPE_FROM
+    (on_top,) = torch.where(height > _SHAPE_FROM)
     owner, cell, height = owner[on_top], cell[on_top], height[on_top]
     told = shapes.flatten(2)[targets.sample[owner], :, cell]
     share = height / height.new_zeros(len(hills)).index_add_(0, owner, height)[owner]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from torch.nn import functional
 from edgefuse.training.lean import coding
 from edgefuse.training.network import ConvNorm, Lesson, Network
 from edgefuse.training.recipe import Recipe
-from edgefuse.training.targets import CELL_PX, Targets
+from edgefuse.training.targets import Targets
 
 _QUARTERS_A_SIDE = 2
 _PRIOR = 0.01  # the score that training starts from
@@ -55,15 +56,18 @@ class Merge(nn.Module):
 
 
 class Lean(Network):
-    architectures, design_type = ("lean",), Design
+    architectures: ClassVar[tuple[str, ...]] = ("lean",)
+    design_type: ClassVar[Any] = Design
     defaults = {"crop": 128, "batch": 32, "mosaic": 0.15, "rate": 8e-3, "max_zoom": 1.0}  # noqa: RUF012
     candidates = 1000  # one a ship, since only peaks leave the graph
 
-    architecture, inputs, output_names, float_layers = "lean", ("image",), ("detections", "hulls"), ("head.",)
+    inputs: tuple[str, ...] = ("image",)
+    architecture, output_names, float_layers = "lean", ("detections", "hulls"), ("head.",)
 
     def __init__(self, design: Design) -> None:
         super().__init__()
-        self.design, self.channels = design, (design.channels,)
+        self.design = design
+        self.channels: tuple[int, ...] = (design.channels,)
         stem, fine, medium, coarse = design.widths
         self.stem = ConvNorm(design.channels, stem, 8, 4, torch.relu)
         self.stages = nn.ModuleList([Stage(stem, fine), Stage(fine, medium), Stage(medium, coarse)])
@@ -83,15 +87,17 @@ class Lean(Network):
         """At stride 4: each class's logit, and the fields of `coding`."""
         fine = self.stages[0](self.stem(image))
         medium = self.stages[1](fine)
-        coarse = self.stages[2](medium)
+        return self.maps_of(fine, medium, self.stages[2](medium))
+
+    def maps_of(self, fine: Tensor, medium: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        """The top-down path and the head."""
         features = self.merges[1](self.merges[0](coarse, medium), fine)
         scores, shapes = (functional.pixel_shuffle(layer(features), _QUARTERS_A_SIDE) for layer in self.head.values())
         return scores.float(), shapes.float()
 
     def learn(self, images: list[Tensor], targets: Targets) -> Lesson:
         logits, shapes = self(images[0])
-        scores = logits.detach().amax(1).sigmoid() * coding.is_judged(shapes, targets)
-        return Lesson(coding.losses(logits, shapes, targets), functional.max_pool2d(scores, CELL_PX // coding.STRIDE))
+        return coding.lesson(logits, shapes, targets)
 
     def outputs(self, images: list[Tensor], count: int) -> tuple[Tensor, ...]:
         logits, shapes = self(images[0])

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from edgefuse.training.recipe import Part
+from edgefuse.training.recipe import Part, Recipe, RedundancyLoss
+
+USUAL_REDUNDANCY: RedundancyLoss = "gaussian"
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,8 @@ class Design:
     preset: Literal["risnet", "risnet-small"]
     class_count: int
     without: tuple[Part, ...] = ()
+    redundancy: RedundancyLoss = "paper"  # which is the form in weights that do not say
+
+
+def redundancy_of(recipe: Recipe) -> RedundancyLoss:
+    return "none" if "mutual-information" in recipe.without else recipe.redundancy or USUAL_REDUNDANCY

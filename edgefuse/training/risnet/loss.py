@@ -1,9 +1,9 @@
-"""RISNet's box coding, and its detection and mutual-information losses."""
+"""RISNet's box coding, and its detection losses."""
 
 from __future__ import annotations
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from edgefuse.training.targets import Targets
@@ -58,26 +58,3 @@ def stage_losses(
     right = torch.where(wanted > 0, scores, 1 - scores).clamp(min=1e-7)
     focal = -torch.where(wanted > 0, _FOCAL_ALPHA, 1 - _FOCAL_ALPHA) * (1 - right).square() * right.log()
     return (focal.sum(2) * counted).sum() / max(positives, 1), regression / max(positives, 1)
-
-
-class Redundancy(nn.Module):
-    """The paper's mutual-information loss (its equation 5) on one level. It is a regulariser, not an estimate."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.encoders = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(width, 64, 3, 2, 1), nn.LeakyReLU(), nn.Conv2d(64, 64, 3, 2, 1), nn.LeakyReLU(),
-                nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 6), nn.Tanh(),
-            )
-            for _ in range(2)
-        )  # fmt: skip
-
-    def forward(self, rgb: Tensor, infrared: Tensor) -> Tensor:
-        a, b = self.encoders[0](rgb).float(), self.encoders[1](infrared).float()
-        total = a.new_zeros(())
-        for own, other in ((a, b), (b, a)):  # each is the mean of its own Gaussian, and the other's log variance
-            divergence = (own - other + (other.exp() + (own - other).square()) / own.exp() - 1) / 2
-            total = total + functional.binary_cross_entropy_with_logits(own, other.detach().sigmoid())
-            total = total - divergence.mean()
-        return total

@@ -15,12 +15,12 @@ from edgefuse.imaging.lighting import lighting_class
 from edgefuse.training.anchors import anchor_grid, anchors_in_grid, fit_anchors
 from edgefuse.training.network import ConvNorm, Lesson, Network
 from edgefuse.training.recipe import Recipe
-from edgefuse.training.risnet.design import PRESETS, Design, Preset
-from edgefuse.training.risnet.loss import Redundancy, corners, moved, stage_losses
-from edgefuse.training.risnet.streams import Streams
+from edgefuse.training.risnet.design import PRESETS, Design, Preset, redundancy_of
+from edgefuse.training.risnet.loss import corners, moved, stage_losses
+from edgefuse.training.risnet.redundancy import Redundancy
+from edgefuse.training.risnet.streams import Streams, cameras
 from edgefuse.training.targets import Targets
 
-_REDUNDANCY_GAIN = 0.1
 _STAGE_OVERLAPS = ((0.3, 0.5), (0.5, 0.7))  # negative below, positive from
 _PRIOR = 0.01
 
@@ -92,10 +92,13 @@ class Level(nn.Module):
 
 
 class RisNet(Network):
-    architectures, design_type, own_keys = tuple(PRESETS), Design, ("without", "backbone")
+    architectures, design_type, own_keys = tuple(PRESETS), Design, ("without", "redundancy", "backbone")
     # No mosaics, which would give one sample several lightings.
     defaults = {"sensor": "ground", "mosaic": 0.0, "batch": 8, "steps": 2000}  # noqa: RUF012
-    paper = {"optimizer": "adam", "rate": 1e-5, "epochs": 30, "batch": 8, "crop": 640, "schedule": "drops"}  # noqa: RUF012
+    paper = {  # noqa: RUF012
+        "optimizer": "adam", "rate": 1e-5, "epochs": 30, "batch": 8, "crop": 640, "schedule": "drops",
+        "redundancy": "paper",
+    }  # fmt: skip
 
     inputs, channels, output_names = ("rgb", "infrared"), (3, 1), ("detections", "lighting")
     pretrained_layers = ("streams.rgb.", "streams.infrared.")
@@ -112,8 +115,9 @@ class RisNet(Network):
             Level(*sizes, preset, design.class_count)
             for sizes in zip(widths, preset.gate_widths, preset.head_widths, strict=True)
         )
-        regularised = [] if "mutual-information" in design.without else widths[:-1]
-        self.redundancy = nn.ModuleList(Redundancy(width) for width in regularised)
+        self.redundancy = Redundancy(
+            "none" if "mutual-information" in design.without else design.redundancy, widths[:-1]
+        )
         self.float_layers = ("illumination.", *(f"levels.{number}.out." for number in range(len(widths))))
         shapes = torch.full((len(widths), preset.anchors_per_cell, 2), 32.0)
         self.register_buffer("anchors", shapes * 2 ** torch.arange(len(widths)).view(-1, 1, 1))
@@ -121,7 +125,7 @@ class RisNet(Network):
     @classmethod
     def design_for(cls, recipe: Recipe, class_count: int) -> Design:
         preset: Any = recipe.architecture
-        return Design(preset, class_count, recipe.without)
+        return Design(preset, class_count, recipe.without, redundancy_of(recipe))
 
     def begin(self, recipe: Recipe) -> None:
         if recipe.backbone != "none":
@@ -131,17 +135,10 @@ class RisNet(Network):
         grid = max((tensor for tensor in constants.values() if tensor.shape[1:] == (4,)), key=len)
         coarsest_first = [8 << number for number in reversed(range(len(self.levels)))]
         anchors = anchors_in_grid(grid, size, coarsest_first, self.anchors.shape[1]).flip(0)
-        return {"anchors": anchors} | self.redundancy.state_dict(prefix="redundancy.")  # which is never exported
+        return {"anchors": anchors}
 
     def fit_to_objects(self, sizes: Rows) -> None:
         self.anchors.copy_(fit_anchors(sizes, self.anchors))
-
-    def _cameras(self, images: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """With one camera left out, both streams see the other, so that the network's size stays the same."""
-        rgb, infrared = images
-        if "rgb" in self.design.without:
-            return torch.cat([infrared] * 3, 1), infrared
-        return rgb, (rgb.mean(1, keepdim=True) if "infrared" in self.design.without else infrared)
 
     def forward(self, rgb: Tensor, infrared: Tensor) -> tuple[Predictions, Tensor, Tensor, Tensor, list[Tensor]]:
         """Predictions, their anchors, the lighting logits, the RGB weight, and each level's RGB and infrared maps."""
@@ -164,7 +161,7 @@ class RisNet(Network):
         return joined, torch.cat(grids)[:, :4], logits, weight, maps
 
     def learn(self, images: list[Tensor], targets: Targets) -> Lesson:
-        rgb, infrared = self._cameras(images)
+        rgb, infrared = cameras(images, self.design.without)
         found, anchors, logits, _, maps = self(rgb, infrared)
         anchors = anchors.expand(len(rgb), -1, -1)
         refined = moved(anchors, found.first_offsets.detach())
@@ -174,13 +171,10 @@ class RisNet(Network):
         lighting = torch.tensor([lighting_class(image) * logits.shape[1] // 4 for image in thumbnails])
         named = {"class": first[0] + second[0], "box": first[1] + second[1]}
         named["lighting"] = functional.cross_entropy(logits, lighting.to(logits.device))
-        if self.redundancy:
-            terms = [loss(*level) for loss, level in zip(self.redundancy, maps, strict=False)]
-            named["redundancy"] = _REDUNDANCY_GAIN * torch.stack(terms).mean()
-        return Lesson(named)
+        return Lesson(named | self.redundancy.losses(maps))
 
     def outputs(self, images: list[Tensor], count: int) -> tuple[Tensor, ...]:
-        found, anchors, logits, weight, _ = self(*self._cameras(images))
+        found, anchors, logits, weight, _ = self(*cameras(images, self.design.without))
         table = (found.first_scores * found.second_scores)[0]
         scores, best = table.amax(1).topk(min(count, int(table.shape[0])))
         boxes = moved(moved(anchors[best], found.first_offsets[0][best]), found.second_offsets[0][best])

@@ -11,10 +11,19 @@ from torch import Tensor, nn
 
 from edgefuse.core.errors import EdgefuseError, InputError, require
 from edgefuse.training.network import ConvNorm
+from edgefuse.training.recipe import Part
 from edgefuse.training.risnet.design import Preset
 
 _MEAN, _DEVIATION = 0.449, 0.226  # ImageNet's, over all three colours
 _COLOUR_MEANS, _COLOUR_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def cameras(images: list[Tensor], without: tuple[Part, ...]) -> tuple[Tensor, Tensor]:
+    """What each stream sees. With one camera left out both see the other, so the network's size stays the same."""
+    rgb, infrared = images
+    if "rgb" in without:
+        return torch.cat([infrared] * 3, 1), infrared
+    return rgb, (rgb.mean(1, keepdim=True) if "infrared" in without else infrared)
 
 
 class Block(nn.Module):

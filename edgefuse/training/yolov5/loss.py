@@ -27,12 +27,17 @@ def decode(logits: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
     return doubled[:, :2] - 0.5, doubled[:, 2:] * doubled[:, 2:] * anchors
 
 
+def _area(sizes: Tensor) -> Tensor:
+    width, height = sizes.unbind(1)
+    return width * height  # the gradient of `prod` makes a GPU wait
+
+
 def complete_iou(centre_a: Tensor, size_a: Tensor, centre_b: Tensor, size_b: Tensor) -> Tensor:
     """Row by row, IoU less penalties for distance and for aspect ratio (CIoU; Zheng et al., 2020)."""
     low_a, high_a = centre_a - size_a / 2, centre_a + size_a / 2
     low_b, high_b = centre_b - size_b / 2, centre_b + size_b / 2
-    shared = (high_a.minimum(high_b) - low_a.maximum(low_b)).clamp(min=0).prod(1)
-    iou = shared / (size_a.prod(1) + size_b.prod(1) - shared + 1e-7)
+    shared = _area((high_a.minimum(high_b) - low_a.maximum(low_b)).clamp(min=0))
+    iou = shared / (_area(size_a) + _area(size_b) - shared + 1e-7)
     diagonal = (high_a.maximum(high_b) - low_a.minimum(low_b)).square().sum(1) + 1e-7
     skew = (2 / math.pi * (torch.atan2(*size_a.unbind(1)) - torch.atan2(*size_b.unbind(1)))).square()
     weight = (skew / (1 - iou + skew + 1e-7)).detach()
@@ -46,7 +51,7 @@ def assign(centres: Tensor, sizes: Tensor, anchors: Tensor, grid: Tensor) -> tup
     """
     ratio = sizes[:, None] / anchors
     fits = ratio.maximum(1 / ratio).amax(2) < MAX_ANCHOR_RATIO
-    cells = (centres[:, None] + centres.new_tensor(_HALF_STEPS)).floor().long()
+    cells = (centres[:, None] + torch.tensor(_HALF_STEPS).to(centres, non_blocking=True)).floor().long()
     usable = (cells != cells[:, :1]).any(2)
     usable[:, 0] = True
     usable &= ((cells >= 0) & (cells < grid)).all(2)
@@ -63,7 +68,8 @@ def lesson(levels: list[Tensor], anchors: Tensor, targets: Targets) -> Lesson:
         logits = logits.float()
         _, rows, columns, count, fields = logits.shape
         centres, sizes = (top_left + bottom_right) / (2 * stride), (bottom_right - top_left) / stride
-        target, anchor, cell = assign(centres, sizes, shapes, centres.new_tensor([columns, rows]))
+        grid = torch.tensor([columns, rows]).to(centres, non_blocking=True)
+        target, anchor, cell = assign(centres, sizes, shapes, grid)
         judged = _is_judged(logits, shapes * stride, targets)
         scores = (logits[..., OBJECT].detach().sigmoid() * judged).amax(3)
         presence = presence.maximum(functional.interpolate(scores[:, None], presence.shape[1:])[:, 0])
@@ -77,7 +83,7 @@ def lesson(levels: list[Tensor], anchors: Tensor, targets: Targets) -> Lesson:
             overlap = complete_iou(centre, size, centres[target] - cell, sizes[target])
             box = box + (1 - overlap).mean()
             quality.scatter_reduce_(0, index, torch.where(sized, overlap.detach().clamp(min=0), _LOOSE_QUALITY), "amax")
-            judged[index] = 1
+            judged.index_fill_(0, index, 1)
             wanted = functional.one_hot(targets.classes[target], fields - CLASSES).float()
             kind = kind + functional.binary_cross_entropy_with_logits(chosen[:, CLASSES:], wanted)
         objectness = objectness + balance * functional.binary_cross_entropy_with_logits(
