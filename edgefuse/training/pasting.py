@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -28,9 +28,10 @@ _TRIES = 4  # places for each ship
 
 
 class Cutout(NamedTuple):
-    """A ship lying level. `contrast` is its difference from its own water, and its last channel is its opacity."""
+    """A ship lying level. `contrast` is its difference from its own water."""
 
     contrast: NDArray[np.float32]
+    opacity: NDArray[np.float32]  # apart, since OpenCV takes four channels at most
     kind: float
     length: float
     beam: float
@@ -53,9 +54,9 @@ def cut_out(image: Image, source: Survey) -> list[Cutout]:
         along, across = (np.abs(np.arange(side) + 0.5 - side / 2) for side in size)
         reach = ((2 * along / length) ** 4 + (2 * across[:, None] / beam) ** 4) ** 0.25  # 1 on the hull's edge
         opacity = ((1 - reach) / _FADE + 0.6).clip(0, 1)
-        contrast = np.dstack([pixels - source.water_colour, opacity]).astype(np.float32)
-        if np.abs(contrast[reach < 1, :-1]).mean() >= _LEAST_CONTRAST:
-            cutouts.append(Cutout(contrast, ship[CLASS], length, beam))
+        contrast = (pixels - source.water_colour).astype(np.float32)
+        if np.abs(contrast[reach < 1]).mean() >= _LEAST_CONTRAST:
+            cutouts.append(Cutout(contrast, opacity.astype(np.float32), ship[CLASS], length, beam))
     return cutouts
 
 
@@ -121,11 +122,15 @@ def _is_afloat(offshore_px: NDArray[np.float32], centre: Rows, angle: float, len
 def _draw(image: Image, water: NDArray[np.float32], cutout: Cutout, ship: Rows, angle: float) -> None:
     scale = ship[LENGTH] / cutout.length
     size = (np.array(cutout.contrast.shape[1::-1]) * scale).round().clip(1).astype(int)
-    contrast = cv2.resize(cutout.contrast, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     low = (ship[CENTRE] - size[0] / 2).clip(0).astype(int)
     high = np.ceil(ship[CENTRE] + size[0] / 2).astype(int)
     part = image[low[1] : high[1], low[0] : high[0]]
     to_place = cv2.getRotationMatrix2D(tuple(size / 2 - 0.5), -angle, 1)
     to_place[:, 2] += ship[CENTRE] - low - size / 2
-    placed = cv2.warpAffine(contrast, to_place, part.shape[1::-1])
-    part[...] = (part + placed[..., -1:] * (placed[..., :-1] + water - part)).clip(0, 255)
+
+    def placed(planes: NDArray[np.float32]) -> NDArray[Any]:
+        scaled = cv2.resize(planes, size, interpolation=method)
+        return np.atleast_3d(cv2.warpAffine(scaled, to_place, part.shape[1::-1]))
+
+    part[...] = (part + placed(cutout.opacity) * (placed(cutout.contrast) + water - part)).clip(0, 255)
