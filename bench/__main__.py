@@ -12,6 +12,7 @@ HOMES = {
     "hulls": "hulls",
     "street": "accuracy",
     "risnet": "accuracy",
+    "ablation": "ablation",
     "peers": "peers",
     "host": "frames",
     "foreign": "foreign",

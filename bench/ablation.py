@@ -30,7 +30,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "Both, the paper's loss": {"redundancy": "paper"},
     "Both, the Gaussian loss": {"redundancy": "gaussian"},
 }
-_SHORT_RUN = {"steps": 800, "pixel_m": [2, 5], "holdout": 0.001, "checks": 1}
+_SHORT_RUN: dict[str, Any] = {"steps": 800, "pixel_m": [2, 5], "holdout": 0.001, "checks": 1}
 
 
 def _figures(number: int, settings: dict[str, Any], seed: int) -> tuple[float, float, float]:

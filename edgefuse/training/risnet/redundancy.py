@@ -7,7 +7,7 @@ and has no encoders to satisfy it in the streams' place.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -77,6 +77,8 @@ class Redundancy(nn.ModuleList):
         """From each level's RGB and infrared maps."""
         if self._form == "none":
             return {}
-        measures = list(self) if self._form == "paper" else [mutual_information] * self._levels
+        measures: Iterable[Callable[..., Tensor]] = (
+            self if self._form == "paper" else [mutual_information] * self._levels
+        )
         terms = [measure(*level) for measure, level in zip(measures, levels, strict=False)]
         return {"redundancy": _GAINS[self._form] * torch.stack(terms).mean()}
