@@ -1,8 +1,8 @@
 """Trains the peer: Ultralytics' YOLO26n, from its COCO weights, on the batches that train `lean-optical`.
 
 The batches are edgefuse's own, so the peer has the same sets, shares, stretch, ground scale and augmentation. The
-network, loss, optimiser and schedule are Ultralytics'. An epoch is a fiftieth of the time allowed, so the rate decays
-in full within it on any machine.
+network, loss, optimiser and schedule are Ultralytics'. An epoch is a fiftieth of the core time allowed, so the rate
+decays in full within it on any machine, however busy.
 """
 
 from __future__ import annotations
@@ -14,14 +14,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import cv2
 import torch
 
 from bench.common import ROOT, report
 from bench.yolo import WEIGHTS, yolo_class
 from edgefuse.datasets.dataset import Dataset
 from edgefuse.training.crops import Crops, LabelledSet
+from edgefuse.training.families import recipe_for
 from edgefuse.training.feeding import Feed
-from edgefuse.training.recipe import Recipe
 from edgefuse.training.targets import Batch
 
 SETS = ("sentinel2-ports", "planet", "airbus", "vhrships", "masati", "nwpu")
@@ -29,8 +30,8 @@ PIXEL_M = (2.0, 5.0)  # the ground scale of our optical models
 FOLDER = WEIGHTS / "ships"
 TRAINED = FOLDER / "yolo26n.pt"
 _PROGRESS = FOLDER / "progress.json"
-_RECIPE = Recipe("lean", batch=64, crop=192, mosaic=0.15, pixel_m=PIXEL_M, max_zoom=1.0)
-_MINUTES = 17.0  # what `lean-optical` took on the same GPU
+_RECIPE = recipe_for("lean", pixel_m=PIXEL_M)
+_MINUTES = 32.0  # of one core, a little more than `lean-optical` took
 _EPOCHS = 50
 _MOST_STEPS_AN_EPOCH = 1000  # which the trainer takes for an epoch's length
 _WARMUP_STEPS = 50  # within the first epoch
@@ -46,7 +47,7 @@ _SETTINGS = {
     "warmup_epochs": _WARMUP_STEPS / _MOST_STEPS_AN_EPOCH,
     "close_mosaic": 0,  # its own augmentation is not in use
     "patience": 0,  # never stop early
-    "amp": False,  # its check of mixed precision downloads a model
+    "amp": False,  # which it has only on a GPU
     "deterministic": False,  # which would slow it
     "val": False,
     "plots": False,
@@ -59,8 +60,8 @@ def training_sets() -> list[Dataset]:
 
 def peer_training() -> None:
     if not TRAINED.exists():
-        if not (WEIGHTS / "yolo26n.pt").exists() or not torch.cuda.is_available():
-            print(f"peer_training: skipped, since it needs a GPU and {WEIGHTS / 'yolo26n.pt'}")
+        if not (WEIGHTS / "yolo26n.pt").exists():
+            print(f"peer_training: skipped, since there is no {WEIGHTS / 'yolo26n.pt'}")
             return
         train_peer(str(WEIGHTS / "yolo26n.pt"), _MINUTES)
     progress = json.loads(_PROGRESS.read_text())
@@ -82,11 +83,11 @@ class _TimedEpochs:
         return _MOST_STEPS_AN_EPOCH
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        self._epoch_ends = (self._epoch_ends or time.monotonic()) + self._epoch_s
+        self._epoch_ends = (self._epoch_ends or time.process_time()) + self._epoch_s
         for _ in range(len(self)):
             self.steps += 1
             yield _their_batch(next(self._batches))
-            if time.monotonic() >= self._epoch_ends:
+            if time.process_time() >= self._epoch_ends:
                 return
 
 
@@ -108,6 +109,8 @@ def train_peer(start: str, minutes: float) -> None:
     epochs = _TimedEpochs(feed.batches(), minutes)
     place = {"model": start, "project": str(FOLDER), "name": "run", "exist_ok": True}
     trainer = _trainer_class(epochs)(overrides=_SETTINGS | place)
+    torch.set_num_threads(1)  # a second thread would spend some of the budget waiting
+    cv2.setNumThreads(1)
     trainer.train()
     shutil.copyfile(trainer.last, TRAINED)
     _PROGRESS.write_text(json.dumps({"steps": epochs.steps, "minutes": minutes}))
@@ -124,6 +127,7 @@ def _trainer_class(epochs: _TimedEpochs) -> Any:
             return {"nc": 1, "names": {0: "ship"}, "channels": 3}
 
         def _build_train_pipeline(self) -> None:
+            self.model.to(memory_format=torch.channels_last)  # faster on a CPU, where its own setting is ignored
             self.train_loader = self.test_loader = epochs
             self.accumulate = 1
             settings = self.args
