@@ -12,6 +12,7 @@ HOMES = {
     "hulls": "hulls",
     "street": "accuracy",
     "risnet": "accuracy",
+    "peer_training": "peer_training",
     "peers": "peers",
     "host": "frames",
     "foreign": "foreign",

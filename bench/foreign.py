@@ -6,8 +6,6 @@ in out/bench/yolo. They are scored on the people, bicycles and cars of `msrs-det
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,9 +13,9 @@ from typing import Any
 
 import cv2
 import numpy as np
-import yaml
 
-from bench.common import DATA, OUT, interleaved, report
+from bench.common import DATA, interleaved, report
+from bench.yolo import WEIGHTS, calibration_set, yolo_class
 from edgefuse import Detector
 from edgefuse.core.columns import BOX, CLASS, COLUMNS, SCORE, Rows
 from edgefuse.datasets.dataset import Dataset
@@ -27,7 +25,6 @@ from edgefuse.evaluation.truth import Truth
 from edgefuse.models.calibrate import calibrate
 from edgefuse.models.foreign.adopt import adopt
 
-WEIGHTS = OUT / "yolo"
 SIZE = (480, 640)  # the frames' own, so that nobody spends time on padding
 CONF = 0.25
 _CALIBRATION_IMAGES = 64
@@ -111,28 +108,6 @@ def _finders(checkpoint: Path, dataset: Dataset, detectors: ExitStack) -> tuple[
         "edgefuse, FP32": through_us(precision="fp32"),
         "edgefuse, INT8": through_us(precision="int8", calib=table),
     }, names
-
-
-def yolo_class() -> Any:
-    """Its YOLO class, with its settings kept out of the user's home and its analytics and downloads off."""
-    os.environ |= {"YOLO_CONFIG_DIR": str(WEIGHTS), "YOLO_VERBOSE": "false"}
-    import ultralytics
-
-    ultralytics.settings.update(sync=False)
-    (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()  # else it downloads this font to check a data set
-    return ultralytics.YOLO
-
-
-def calibration_set(images: Sequence[Path], names: dict[int, str], parent: Path) -> str:
-    """A copy of the images as a data set, since Ultralytics calibrates on one and writes a cache beside it."""
-    folder = parent / "calibration"
-    for kind in ("images", "labels"):
-        (folder / kind).mkdir(parents=True, exist_ok=True)
-    for image in images:
-        shutil.copyfile(image, folder / "images" / image.name)
-        (folder / "labels" / f"{image.stem}.txt").touch()
-    (folder / "data.yaml").write_text(yaml.safe_dump({"train": "images", "val": "images", "names": names}))
-    return str(folder / "data.yaml")
 
 
 def _rgb(path: Path) -> Any:

@@ -18,7 +18,7 @@ import openvino
 import yaml
 
 from bench.common import DATA, interleaved, report
-from bench.foreign import WEIGHTS, calibration_set, yolo_class
+from bench.yolo import WEIGHTS, calibration_set, yolo_class
 from edgefuse import Detector
 from edgefuse.imaging.scene import read_pixels
 
