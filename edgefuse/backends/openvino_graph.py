@@ -16,6 +16,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from edgefuse.backends.openvino_stem import widen_stems
+
 _DOMAIN = "org.openvinotoolkit"
 _LOWEST, _HIGHEST, _LEVELS = -128, 127, 256
 _MOVERS = {"Concat", "MaxPool", "Resize", "Slice", "Split"}
@@ -55,6 +57,7 @@ def with_fake_quantize(serialised: bytes, sums_in_16_bits: bool) -> bytes:
         _halve_weights(graph, {name for name, scale in on_steps.items() if lowest_steps[scale] < _LOWEST // 2})
     _transpose_last(nodes, {tensor.name for tensor in graph.initializer if not tensor.dims})
     respelled = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    widen_stems(respelled)
     opsets = [*model.opset_import, helper.make_opsetid(_DOMAIN, 1)]
     return bytes(helper.make_model(respelled, opset_imports=opsets, ir_version=model.ir_version).SerializeToString())
 
