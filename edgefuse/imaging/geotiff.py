@@ -16,13 +16,12 @@ from numpy.typing import NDArray
 
 from edgefuse.core.errors import InputError, require
 from edgefuse.core.files import StrPath
-from edgefuse.imaging import products
+from edgefuse.imaging import block_cache, products
 from edgefuse.imaging.folders import side_files
 from edgefuse.imaging.georeference import MAX_CONTROL_POINTS, Georeference
 from edgefuse.imaging.rasters import Calibration, Raster, Window, is_alpha
 
 _GDAL = {
-    "GDAL_CACHEMAX": 256 << 20,  # a row of tiles; GDAL's own default is 5% of the machine's memory
     # Side files of pixels (.ovr, .msk) can be of any format, some of which name URLs, so GDAL is shown none.
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_PAM_ENABLED": "NO",
@@ -60,6 +59,8 @@ class GdalRaster(Raster):
             self._file = files.enter_context(self._open(path, driver))
             alpha = self._learn_tags(path, driver, colours, has_side_files=bool(sides))
             self._learn_mask(alpha, sides, files)
+            self._claim = block_cache.Claim(self.shape, self._file.block_shapes[0], self._value_bytes())
+            files.callback(self._claim.release)
             pages = len(self._file.subdatasets)
             if pages > 1:
                 self.notes += (f"only the first of its {pages} pages was read; save each page as a file",)
@@ -72,7 +73,7 @@ class GdalRaster(Raster):
         """Returns the number of the alpha band, if there is one."""
         if has_side_files:
             try:
-                with self._rasterio.Env(**_GDAL_WITH_SIDE_FILES), self._open(path, driver) as file:
+                with self._gdal(_GDAL_WITH_SIDE_FILES), self._open(path, driver) as file:
                     alpha = self._learn_values(file, colours)
                     self._learn_place(file)
                     return alpha
@@ -83,7 +84,7 @@ class GdalRaster(Raster):
         return alpha
 
     def _learn_values(self, file: Any, colours: bool) -> int | None:
-        dtype = np.dtype("complex64" if file.dtypes[0] == "complex_int16" else file.dtypes[0])
+        dtype = _dtype(file)
         if np.prod(file.block_shapes[0], dtype=float) * dtype.itemsize > _MAX_BLOCK_BYTES:
             raise InputError(f"{self.name}: one block is past the limit of 2 GiB; save the file tiled")
         described = [_band_name(file, band) for band in file.indexes]
@@ -121,7 +122,7 @@ class GdalRaster(Raster):
         rows, columns = min(height, _ALPHA_PATCH_PX), min(width, _ALPHA_PATCH_PX)
         corners = {(int(share * (width - columns)), int(share * (height - rows))) for share in (0.25, 0.5, 0.75)}
         windows = (self._rasterio.windows.Window(left, top, columns, rows) for left, top in corners)
-        with self._rasterio.Env(**_GDAL):
+        with self._gdal(_GDAL):
             return is_alpha(np.vstack([self._file.read(band, window=window) for window in windows]))
 
     def _learn_place(self, file: Any) -> None:
@@ -172,16 +173,26 @@ class GdalRaster(Raster):
                 else:
                     self.notes += (f"{side.name} was not used: it is no TIFF mask of this image's size",)
 
+    def _value_bytes(self) -> list[int]:
+        """The size of a value in each band, and in each mask."""
+        bands: int = self._file.count
+        masks = self._has_own_mask + (self._mask_file is not None)
+        return [_dtype(self._file).itemsize] * bands + [1] * masks
+
+    def _gdal(self, options: dict[str, str]) -> Any:
+        return self._rasterio.Env(GDAL_CACHEMAX=block_cache.cache_bytes(), **options)
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            with self._lock, self._rasterio.Env(**_GDAL):
+            with self._lock, self._gdal(_GDAL):
                 yield
         except self._gdal_errors as error:
             raise InputError(f"{self.name}: damaged or cut off: {error.__cause__ or error}") from error
 
     def read(self, window: Window, bands: tuple[int, ...]) -> NDArray[Any]:
         part = self._rasterio.windows.Window(*window)
+        self._claim.cover(window.height)
         with self._reading():
             if self._palette is not None:
                 return np.asarray(self._palette[:, list(bands)].take(self._file.read(1, window=part), axis=0))
@@ -194,6 +205,7 @@ class GdalRaster(Raster):
         if not (self._alpha or self._has_own_mask or self._mask_file or has_clear_colour):
             return None
         part, opacities = self._rasterio.windows.Window(*window), []
+        self._claim.cover(window.height)
         with self._reading():
             if self._alpha:
                 opacities.append(self._file.read(self._alpha, window=part))
@@ -207,6 +219,10 @@ class GdalRaster(Raster):
 
     def close(self) -> None:
         self._files.close()
+
+
+def _dtype(file: Any) -> np.dtype[Any]:
+    return np.dtype("complex64" if file.dtypes[0] == "complex_int16" else file.dtypes[0])
 
 
 def _band_name(file: Any, band: int) -> str:

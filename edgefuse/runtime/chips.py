@@ -33,12 +33,13 @@ def cut_chips(scene: Scene, boxes: Rows) -> list[bytes]:
 
     A chip has the scene's bands, stretch and orientation. It is black beyond the scene's edge, and never enlarged.
     """
-    chips = []
+    squares = []
     for (x, y), longer_side in zip(centres(boxes).tolist(), sizes(boxes).max(1).tolist(), strict=True):
         side = max(_MIN_FIELD_PX, math.ceil(_FIELD * longer_side))
-        square = Window(round(x - side / 2), round(y - side / 2), side, side)
-        chips.append(_best_that_fits(_read_square(scene, square)))
-    return chips
+        squares.append(Window(round(x - side / 2), round(y - side / 2), side, side))
+    from_the_top = sorted(squares, key=lambda square: square.top)  # so that no block of a file is decoded twice
+    chip_of = {square: _best_that_fits(_read_square(scene, square)) for square in from_the_top}
+    return [chip_of[square] for square in squares]
 
 
 def _part_inside(window: Window, shape: tuple[int, int]) -> Window | None:

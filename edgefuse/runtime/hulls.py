@@ -12,7 +12,19 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefuse.core.columns import ANGLE, BEAM, BOTTOM_RIGHT, BOX, HULL_COLUMNS, LENGTH, TOP_LEFT, Rows, centres, sizes
+from edgefuse.core.columns import (
+    ANGLE,
+    BEAM,
+    BOTTOM_RIGHT,
+    BOX,
+    HULL_COLUMNS,
+    LENGTH,
+    TOP_LEFT,
+    Y1,
+    Rows,
+    centres,
+    sizes,
+)
 from edgefuse.core.model_info import Sensor
 from edgefuse.imaging.pixels import Pixels, with_channels
 from edgefuse.imaging.rasters import Raster, Window
@@ -42,10 +54,12 @@ def measure_hulls(scene: Scene, boxes: Rows, sensor: Sensor | None) -> Rows:
     Of a ship that the scene's edge cuts, the part that shows is measured.
     """
     hulls = np.empty((len(boxes), HULL_COLUMNS))
+    from_the_top = np.argsort(boxes[:, Y1], kind="stable")  # so that no block of a file is decoded twice
     for first in range(0, len(boxes), BATCH):
-        batch = np.asarray(boxes[first : first + BATCH, BOX], np.float64)
+        chosen = from_the_top[first : first + BATCH]
+        batch = np.asarray(boxes[chosen, BOX], np.float64)
         inputs = network_inputs(cut_patches(scene, batch), sizes(batch), SENSOR_HINTS.get(sensor, 0.0))
-        hulls[first : first + BATCH] = hulls_of_outputs(_network()(*inputs), sizes(batch))
+        hulls[chosen] = hulls_of_outputs(_network()(*inputs), sizes(batch))
     return hulls
 
 
