@@ -9,10 +9,10 @@ from typing import Any
 
 from edgefuse.cli.common import Arguments, Bars, command, given, named_paths, print_json, print_table
 from edgefuse.core.files import check_output, read_json, write_json
+from edgefuse.core.model_info import DEFAULT_CONF
 
 _TRUTH = "a data.yaml, COCO JSON, or a folder of YOLO, COCO, Pascal VOC or DOTA labels"
 _SPLIT = "of a data set; default: val, or its only one"
-_DEFAULT_CONF = 0.25  # a detector's
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--truth", required=True, help=_TRUTH)
     parser.add_argument("--split", help=_SPLIT)
     parser.add_argument("--protocol", type=str.lower, choices=("coco", "kaist"), default="coco")
-    parser.add_argument("--conf", type=float, default=_DEFAULT_CONF, help="for the F1 by centres; default: 0.25")
+    parser.add_argument("--conf", type=float, default=DEFAULT_CONF, help="for the F1 by centres; default: %(default)s")
     parser.add_argument("--by-lighting", action="store_true", help="also score each of RISNet's lighting classes")
     parser.add_argument("--images", metavar="DIR", help="COCO truth's images, for --by-lighting")
     parser.add_argument("--max-detections", type=int, default=100, metavar="N", help="an image and class; default: 100")
@@ -86,7 +86,7 @@ def fit(arguments: Arguments) -> None:
     table: list[Any]
     if by_centres:
         centres = {name: evaluate_centres(truth, rows) for name, rows in found.items()}
-        table = [(name, 100 * one.ap, 100 * one.at(_DEFAULT_CONF).f1) for name, one in centres.items()]
+        table = [(name, 100 * one.ap, 100 * one.at(DEFAULT_CONF).f1) for name, one in centres.items()]
     else:
         overlaps = {name: score(truth.rows, rows) for name, rows in found.items()}
         table = [(name, 100 * one.ap50, 100 * one.ap) for name, one in overlaps.items()]

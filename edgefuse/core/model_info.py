@@ -11,6 +11,7 @@ Sensor = Literal["optical", "sar", "ground"]
 Precision = Literal["int8", "fp16", "fp32"]
 LIGHTING = ("dark night", "weak light", "strong light", "day")
 MODEL_VERSION = 1
+DEFAULT_CONF, DEFAULT_IOU = 0.25, 0.45  # YOLOv5's: the least score that is reported, and the overlap of its NMS
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from edgefuse.core.classes import are_ships
 from edgefuse.core.detections import Detections
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath
+from edgefuse.core.model_info import DEFAULT_CONF as DEFAULT_CONF
+from edgefuse.core.model_info import DEFAULT_IOU
 from edgefuse.core.progress import Progress
 from edgefuse.core.results import SourceResult
 from edgefuse.core.schema import parse, within
@@ -35,7 +37,6 @@ from edgefuse.runtime.settings import SourceSettings
 from edgefuse.tiling import screening, turned_nms
 from edgefuse.tiling.views import Views, sharing_one_file
 
-DEFAULT_CONF, DEFAULT_IOU = 0.25, 0.45  # YOLOv5's
 _PATTERN_SIDES = (2, 8, 32)  # blocks of the sizes that each of a network's levels responds to
 _FINGERPRINT_ROWS = 16
 

@@ -1,7 +1,7 @@
 """One image on its way through one detector. It moves tiles between the parts that each do one job.
 
 `Schedule` orders the tiles, `Views` reads them, `Screening` passes or dismisses them, `Runner` runs them, `Findings`
-turns the outputs into objects, and `Sight` judges what could be seen.
+turns the outputs into objects, and `Visibility` judges what could be seen.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from edgefuse.imaging.scene import Missing
 from edgefuse.runtime.findings import Choices, Findings
 from edgefuse.runtime.runner import Run, Runner
 from edgefuse.runtime.schedule import Schedule
-from edgefuse.runtime.sight import Sight
+from edgefuse.runtime.visibility import Visibility
 from edgefuse.tiling.nms import Outputs
 from edgefuse.tiling.promise import promise
 from edgefuse.tiling.screening import Screening
@@ -52,7 +52,7 @@ class Scan:
         self.views, self.image, self.tiles = views, views.image, len(views.windows)
         self.before_s = self.engine_s = self.after_s = 0.0  # reading and screening; in the engine; decoding and joining
         self.names, self._runner, self._screening, self._regions = model.names, runner, screening, regions
-        self._findings, self._sight = Findings(views, model, regions, choices), Sight(views, model)
+        self._findings, self._visibility = Findings(views, model, regions, choices), Visibility(views, model)
         ranking = partial(_promise, views, regions)
         self._schedule = Schedule(views.windows, deadline, runner.run_s, ranking, self._findings.finishing_s)
         self._in_flight: deque[tuple[Run, Callable[[Outputs], None]]] = deque()
@@ -69,11 +69,11 @@ class Scan:
 
     @property
     def hides_any(self) -> bool:
-        return self._sight.hides_any
+        return self._visibility.hides_any
 
     def hides(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
         """After `result`: for (N, 2) x, y pixels of `image`, whether they were blind, unexamined or beyond it."""
-        return self._sight.hides(points)
+        return self._visibility.hides(points)
 
     def steps(self) -> Iterator[None]:
         """Do a tile's worth of work at a time. A failure ends the scan, and `result` raises it."""
@@ -105,7 +105,7 @@ class Scan:
         if window in self._started or _ruled_out(self.views, self._regions, window):
             return
         view = self.views.read(window)
-        self._sight.note_read(window, view)
+        self._visibility.note_read(window, view)
         if view.missing is not None and view.missing.all():
             return
         with self._runner.turn():
@@ -173,16 +173,16 @@ class Scan:
         self._receive_ended()
         began = perf_counter()
         put_off = self._screening.undecided().union(self._recalled) - self._started
-        self._sight.note_examined(self._taken - put_off)
+        self._visibility.note_examined(self._taken - put_off)
         result = self._described(conf)
         self.after_s += perf_counter() - began
         return result
 
     def _described(self, conf: float) -> SourceResult:
-        views, sight = self.views, self._sight
+        views, visibility = self.views, self._visibility
         rows, chips, cut_off_at = self._findings.finish(conf)
         sure = rows[rows[:, SCORE] > conf]
-        status, reason, judged = sight.verdict(found_any=len(sure) > 0)
+        status, reason, judged = visibility.verdict(found_any=len(sure) > 0)
         failed = status == "failed"
         if failed:
             rows, sure, chips = rows[:0], rows[:0], None
@@ -193,12 +193,12 @@ class Scan:
             bad_input=failed,
             detections=as_detections(sure, self.names, cut_off_at > conf),
             candidates=as_detections(rows, self.names, cut_off_at > conf),
-            blind=sight.blind,
+            blind=visibility.blind,
             tiles=self.tiles,
             skipped=self.tiles - len(self._findings.rows_of),
             lighting=self._findings.lighting(),
             notes=tuple(dict.fromkeys([*notes, *views.scale.notes])),
-            coverage=0.0 if failed else sight.coverage,
+            coverage=0.0 if failed else visibility.coverage,
             judged=judged,
             time=self.image.time,
             pixel_m=views.scale.pixel_m,

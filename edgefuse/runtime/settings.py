@@ -12,6 +12,7 @@ from typing import Any
 from edgefuse.bundles.slots import Root
 from edgefuse.core.errors import InputError, suggest
 from edgefuse.core.files import StrPath, read_yaml
+from edgefuse.core.model_info import DEFAULT_CONF
 from edgefuse.core.schema import field_name, parse, within
 from edgefuse.fusion.settings import FusionSettings
 from edgefuse.models.build import EngineSettings
@@ -52,7 +53,7 @@ def _is_name(text: str) -> bool:
 class PipelineSettings:
     sources: Mapping[str, SourceSettings]
     fusion: FusionSettings = field(default_factory=FusionSettings)
-    conf: float = 0.25  # on fused scores
+    conf: float = DEFAULT_CONF  # on fused scores
     chips: bool = False  # whether results keep a small picture of each ship
     land_mask: Path | None = None
     area_of_interest: Path | None = None

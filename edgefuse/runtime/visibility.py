@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
     judged: bool  # whether its silence is evidence
 
 
-class Sight:
+class Visibility:
     """Hears of each tile as it is read, and of those examined at the end."""
 
     def __init__(self, views: Views, model: ModelInfo) -> None:
