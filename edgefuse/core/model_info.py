@@ -34,6 +34,8 @@ class ModelInfo:
     pixel_m: tuple[float, float] | None = None  # the finest and coarsest ground pixels that it works at; None: any
     max_zoom: float | None = None  # the most that training enlarged a small image; None: not known
     iou: float | None = None  # the overlap at which NMS drops a box; 1: it needs no NMS; None: the usual
+    turned_nms: bool = False  # whether that overlap is of its hulls, and not of its upright boxes
+    final_hulls: bool = False  # whether its hulls are reported as they come; if not, radar's are measured again
 
     def __post_init__(self) -> None:
         if self.version != MODEL_VERSION:

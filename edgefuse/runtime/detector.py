@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefuse.backends import SLOTS, BuildOptions, Engine
-from edgefuse.core.classes import are_ships
 from edgefuse.core.detections import Detections
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath
@@ -86,9 +85,9 @@ class Detector:
         screening.warm_up(self.model, self.settings.screen)
         findings.warm_up()
         gives_hulls = "hulls" in engine.wait(SLOTS - 1)
-        if are_ships(self.model.names) and not gives_hulls:
+        if findings.measures_hulls(self.model, self.settings.sensor or self.model.sensor, gives_hulls):
             hulls.warm_up()
-        if gives_hulls and self.model.iou is not None:
+        if self.model.turned_nms:
             turned_nms.warm_up()
         began = perf_counter()
         engine.start(0)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edgefuse.core.classes import are_ships
 from edgefuse.core.columns import ANGLE, BOX, COLUMNS, HULL, LENGTH, SCORE, Rows, centres, sizes
 from edgefuse.core.errors import BackendError
-from edgefuse.core.model_info import LIGHTING, ModelInfo
+from edgefuse.core.model_info import LIGHTING, ModelInfo, Sensor
 from edgefuse.core.results import Lighting
 from edgefuse.geo.masks import Region
 from edgefuse.imaging.rasters import Window
@@ -52,7 +52,7 @@ class Findings:
 
     def __init__(self, views: Views, model: ModelInfo, regions: Sequence[Region], choices: Choices) -> None:
         self._views, self._regions, self._choices = views, regions, choices
-        self._ships, self._states_its_nms = are_ships(model.names), model.iou is not None
+        self._model, self._ships = model, are_ships(model.names)
         self.rows_of: dict[Window, Rows] = {}
         self._lighting: dict[Window, NDArray[np.float32]] = {}
         self._cut_off_at, self._count = 0.0, 0
@@ -75,7 +75,7 @@ class Findings:
 
     def _suppressed(self, candidates: Candidates, hulls: Candidates | None) -> Rows:
         conf, iou = self._choices.conf, self._choices.iou
-        if hulls is None or not self._states_its_nms:
+        if hulls is None or not self._model.turned_nms:
             return suppress(candidates, conf, iou, hulls)
         kept = keep_turned(candidates, hulls, float(conf), float(iou))  # as the tool that trained it would
         return np.hstack([candidates[kept], hulls[kept]], dtype=np.float64)
@@ -114,13 +114,7 @@ class Findings:
         return self._count * (self._row_s or 0.0)
 
     def _with_hulls(self, rows: Rows) -> Rows:
-        """Ships whose network gave no hulls are measured in the image.
-
-        So are those of our own networks in radar: their labels outline the echo, which is some pixels larger than the
-        ship. An adopted model's hulls are left as its makers' tool gives them.
-        """
-        outlines_echoes = self._views.sensor == "sar" and not self._states_its_nms
-        if not self._ships or (rows.shape[1] > COLUMNS and not outlines_echoes):
+        if not measures_hulls(self._model, self._views.sensor, gives_hulls=rows.shape[1] > COLUMNS):
             return rows
         rows = np.ascontiguousarray(rows[:, :COLUMNS])
         scene = self._views.scene
@@ -140,6 +134,16 @@ class Findings:
         """Rows in the pixels of the camera that works, which is of another size only if the first camera is dead."""
         shape, own = self._views.shape, self._views.scene.shape
         return rows if own == shape else to_image(rows, Placement(0, 0, *shape[::-1]), Window(0, 0, *own[::-1]))
+
+
+def measures_hulls(model: ModelInfo, sensor: Sensor | None, gives_hulls: bool) -> bool:
+    """Whether a model's ships are measured in the image.
+
+    They are if it gives no hulls. In radar they are anyway, unless the model says not: labels there outline the echo,
+    which is some pixels larger than the ship.
+    """
+    outlines_echoes = sensor == "sar" and not model.final_hulls
+    return are_ships(model.names) and (outlines_echoes or not gives_hulls)
 
 
 def warm_up() -> None:
