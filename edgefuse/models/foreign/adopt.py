@@ -81,6 +81,8 @@ def adopt(
         pixel_m=pixel_m,
         max_zoom=max_zoom,
         iou=_own_iou(layout),
+        turned_nms=layout.turned,
+        final_hulls=layout.turned,
     )
     write_bytes(out, pack_model(model, info, half))
     return info
