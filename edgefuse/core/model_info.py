@@ -11,6 +11,7 @@ Sensor = Literal["optical", "sar", "ground"]
 Precision = Literal["int8", "fp16", "fp32"]
 LIGHTING = ("dark night", "weak light", "strong light", "day")
 MODEL_VERSION = 1
+DEFAULT_CONF, DEFAULT_IOU = 0.25, 0.45  # YOLOv5's: the least score that is reported, and the overlap of its NMS
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class ModelInfo:
     pixel_m: tuple[float, float] | None = None  # the finest and coarsest ground pixels that it works at; None: any
     max_zoom: float | None = None  # the most that training enlarged a small image; None: not known
     iou: float | None = None  # the overlap at which NMS drops a box; 1: it needs no NMS; None: the usual
+    turned_nms: bool = False  # whether that overlap is of its hulls, and not of its upright boxes
+    final_hulls: bool = False  # whether its hulls are reported as they come; if not, radar's are measured again
 
     def __post_init__(self) -> None:
         if self.version != MODEL_VERSION:
