@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from edgefuse.core.classes import class_key
+from edgefuse.core.classes import numbered_names, sensor_implied_by
 from edgefuse.core.columns import SCORE
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath, write_bytes
@@ -75,11 +75,10 @@ def export(
     within("candidates", candidates, 1, MAX_TOP_K)
     trained = load_weights(weights)
     network, count = trained.network, trained.network.design.class_count
-    names = tuple(names or trained.names or (f"class{number}" for number in range(count)))
+    names = tuple(names or trained.names or numbered_names(count))
     if len(names) != count:
         raise InputError(f"{weights}: has {count} classes but {len(names)} names; give them with --names")
-    # Weights that do not say what they look at, but know people, are not of a satellite: their objects outgrow tiles.
-    sensor = sensor or trained.sensor or ("ground" if "person" in map(class_key, names) else None)
+    sensor = sensor or trained.sensor or sensor_implied_by(names)
     if sensor == "sar":
         network.make_grey()
     origin = Path(weights).name + (f" ({trained.chosen})" if trained.chosen else "")

@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, compose, helper
 
 from edgefuse.backends import load_on_cpu
-from edgefuse.core.classes import class_key
+from edgefuse.core.classes import numbered_names, sensor_implied_by
 from edgefuse.core.errors import BackendError, InputError
 from edgefuse.core.files import StrPath, write_bytes
 from edgefuse.core.model_info import MODEL_VERSION, ModelInfo, Sensor
@@ -65,8 +65,7 @@ def adopt(
     except InputError as error:
         raise InputError(f"{graph}: {error}") from error
 
-    names = declared.names or tuple(f"class{number}" for number in range(layout.class_count))
-    knows_people = "person" in map(class_key, names)  # then it is not of a satellite, and its objects outgrow tiles
+    names = declared.names or numbered_names(layout.class_count)
     info = ModelInfo(
         architecture=declared.family or "foreign",
         names=names,
@@ -75,7 +74,7 @@ def adopt(
         channels=(image.channels,),
         weights=Path(graph).name,
         float_layers=layers.float_layers(model.graph),
-        sensor=sensor or ("ground" if knows_people else None),
+        sensor=sensor or sensor_implied_by(names),
         screen=screen,
         version=MODEL_VERSION,
         pixel_m=pixel_m,
