@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from bench.common import DATA, interleaved, report
-from bench.yolo import WEIGHTS, calibration_set, yolo_class
+from bench.yolo import WEIGHTS, int8_export, yolo_class
 from edgefuse import Detector
 from edgefuse.core.columns import BOX, CLASS, COLUMNS, SCORE, Rows
 from edgefuse.datasets.dataset import Dataset
@@ -80,11 +80,10 @@ def _finders(checkpoint: Path, dataset: Dataset, detectors: ExitStack) -> tuple[
     images = dataset.images("train")
     images = images[:: len(images) // _CALIBRATION_IMAGES][:_CALIBRATION_IMAGES]
 
-    graph, their_int8 = checkpoint.with_suffix(".onnx"), WEIGHTS / f"{checkpoint.stem}_int8_openvino_model"
+    graph = checkpoint.with_suffix(".onnx")
     if not graph.exists():
         yolo(checkpoint).export(format="onnx", **options)
-    if not their_int8.exists():
-        yolo(checkpoint).export(format="openvino", quantize=8, data=calibration_set(images, names, WEIGHTS), **options)
+    their_int8 = int8_export(checkpoint, map(_rgb, images), SIZE, end_to_end=True)
     model, table = WEIGHTS / f"{checkpoint.stem}.edgefuse.onnx", WEIGHTS / f"{checkpoint.stem}.edgefuse.json"
     if not table.exists():
         adopt(graph, model)
