@@ -1,7 +1,8 @@
 """Ultralytics' detectors through edgefuse and through Ultralytics: the same boxes, the cost of INT8, and speed.
 
 The weights are AGPL, and are not in the repository. Put COCO-trained checkpoints, such as yolo11n.pt and yolo26n.pt,
-in out/bench/yolo. They are scored on the people, bicycles and cars of `msrs-det`, which they have never seen.
+in out/bench/yolo. They are scored on the people, bicycles and cars of `msrs-det`, which they have never seen. Both
+sides calibrate on the same images of its train split. That split is scored too, since val is small.
 """
 
 from __future__ import annotations
@@ -18,16 +19,15 @@ from bench.common import DATA, interleaved, report
 from bench.yolo import WEIGHTS, int8_export, yolo_class
 from edgefuse import Detector
 from edgefuse.core.columns import BOX, CLASS, COLUMNS, SCORE, Rows
-from edgefuse.datasets.dataset import Dataset
+from edgefuse.datasets.dataset import Dataset, LabelledImage
 from edgefuse.evaluation.engines import SCORING_CONF
 from edgefuse.evaluation.precision import score
 from edgefuse.evaluation.truth import Truth
-from edgefuse.models.calibrate import calibrate
+from edgefuse.models.calibrate import DEFAULT_IMAGES, calibrate
 from edgefuse.models.foreign.adopt import adopt
 
 SIZE = (480, 640)  # the frames' own, so that nobody spends time on padding
 CONF = 0.25
-_CALIBRATION_IMAGES = 64
 _BOX_PX, _SCORE_STEP = 1.0, 0.01  # within which two boxes agree
 Finder = Callable[[Any, float], Rows]  # from an RGB image and a least score
 
@@ -38,16 +38,14 @@ def foreign() -> None:
         print(f"foreign: skipped, since {WEIGHTS} holds no Ultralytics checkpoint")
         return
     dataset = Dataset(DATA / "msrs-det")
-    items = dataset.split("val")
-    truth = Truth.of("msrs-det", items, dataset.names)
-    frames = [_rgb(item.path) for item in items]
+    splits = [dataset.split(name) for name in ("val", "train")]
+    frames = [_rgb(item.path) for item in splits[0]]
     photographs = [_rgb(path) for path in sorted((DATA / "coco-sample").glob("*.jpg"))]  # of other shapes
 
     agreements, results = [], []
     for checkpoint in checkpoints:
         with ExitStack() as detectors:
             finders, names = _finders(checkpoint, dataset, detectors)
-            categories = truth.categories_for(checkpoint.name, set(names), names)
             theirs, ours = (
                 [finders[name](image, CONF) for image in (*frames, *photographs)]
                 for name in ("Ultralytics, ONNX Runtime FP32", "edgefuse, FP32")
@@ -56,10 +54,10 @@ def foreign() -> None:
             agreements.append((checkpoint.stem, *counts, 100 * share_agreeing(theirs, ours)))
             calls = {name: _call(find, frames[0]) for name, find in finders.items()}
             for name, milliseconds in interleaved(calls, rounds=3).items():
-                found = [_in_categories(finders[name](frame, SCORING_CONF), categories) for frame in frames]
-                results.append((checkpoint.stem, name, 100 * score(truth.rows, found).ap50, milliseconds))
+                points = [_ap50(finders[name], names, Truth.of("msrs-det", own, dataset.names), own) for own in splits]
+                results.append((checkpoint.stem, name, *points, milliseconds))
     report("foreign-parity", ("model", "Ultralytics' boxes", "ours", "agree, %"), agreements)
-    report("foreign", ("model", "through", "AP50", "ms a frame"), results)
+    report("foreign", ("model", "through", "AP50 on val", "on train", "ms a frame"), results)
 
 
 def share_agreeing(theirs: Sequence[Rows], ours: Sequence[Rows]) -> float:
@@ -73,21 +71,18 @@ def share_agreeing(theirs: Sequence[Rows], ours: Sequence[Rows]) -> float:
 
 
 def _finders(checkpoint: Path, dataset: Dataset, detectors: ExitStack) -> tuple[dict[str, Finder], dict[int, str]]:
-    """Each way to run a checkpoint, and its classes. What is exported or calibrated is kept for the next run."""
+    """Each way to run a checkpoint, and its classes. Only Ultralytics' INT8 export is kept for the next run."""
     yolo = yolo_class()
     names = yolo(checkpoint).names
     options = {"imgsz": SIZE, "nms": False}  # the end-to-end head, where a model has one
     images = dataset.images("train")
-    images = images[:: len(images) // _CALIBRATION_IMAGES][:_CALIBRATION_IMAGES]
+    spread = np.linspace(0, len(images) - 1, DEFAULT_IMAGES).round().astype(int)  # those that `calibrate` takes
 
-    graph = checkpoint.with_suffix(".onnx")
-    if not graph.exists():
-        yolo(checkpoint).export(format="onnx", **options)
-    their_int8 = int8_export(checkpoint, map(_rgb, images), SIZE, end_to_end=True)
+    graph = Path(yolo(checkpoint).export(format="onnx", **options))
+    their_int8 = int8_export(checkpoint, (_rgb(images[number]) for number in spread), SIZE, end_to_end=True)
     model, table = WEIGHTS / f"{checkpoint.stem}.edgefuse.onnx", WEIGHTS / f"{checkpoint.stem}.edgefuse.json"
-    if not table.exists():
-        adopt(graph, model)
-        calibrate(model, [[image] for image in images], count=len(images)).table.save(table)
+    adopt(graph, model)
+    calibrate(model, [[image] for image in images]).table.save(table)
 
     def through_ultralytics(path: Path) -> Finder:
         loaded = yolo(path, task="detect")
@@ -115,6 +110,12 @@ def _rgb(path: Path) -> Any:
 
 def _call(find: Finder, frame: Any) -> Callable[[], Rows]:
     return lambda: find(frame, CONF)
+
+
+def _ap50(find: Finder, names: dict[int, str], truth: Truth, items: Sequence[LabelledImage]) -> float:
+    categories = truth.categories_for("the checkpoint", set(names), names)
+    found = [_in_categories(find(_rgb(item.path), SCORING_CONF), categories) for item in items]
+    return 100 * score(truth.rows, found).ap50
 
 
 def _in_categories(rows: Rows, categories: dict[int, int]) -> Rows:

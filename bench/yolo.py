@@ -48,9 +48,10 @@ def yolo_class() -> Any:
 def int8_export(checkpoint: Path, images: Iterable[Pixels], size: tuple[int, int], *, end_to_end: bool) -> Path:
     """The folder of a checkpoint's own INT8 export for OpenVINO, calibrated on these RGB images.
 
-    It is kept for the next run, under the hash of the weights.
+    It is kept for the next run, under the hash of the weights and the images.
     """
-    digest = hashlib.sha256(checkpoint.read_bytes()).hexdigest()[:12]
+    images = list(images)
+    digest = hashlib.sha256(checkpoint.read_bytes() + b"".join(image.tobytes() for image in images)).hexdigest()[:12]
     head = "end-to-end" if end_to_end else "nms"
     folder = WEIGHTS / "exports" / f"{checkpoint.stem}-{digest}-{size[0]}x{size[1]}-{head}_openvino_model"
     if not folder.exists():
@@ -74,6 +75,7 @@ def _calibration_set(images: Iterable[Pixels], names: dict[int, str], folder: Pa
     return str(folder / "data.yaml")
 
 
+@cache
 def ship_export(checkpoint: Path = SHIP_PEER, *, end_to_end: bool = True) -> Path:
     """`int8_export` of a ship detector, calibrated on the train splits."""
     return int8_export(checkpoint, _training_tiles(), (SIDE, SIDE), end_to_end=end_to_end)

@@ -49,7 +49,8 @@ def inspect(name: str) -> dict[str, Any]:
         return _weights(path)
     if suffix == ".json":
         table = Table.load(path)
-        return {"kind": "calibration table"} | dict(plain(table)) | {"ranges": len(table.ranges)}
+        counts = {"ranges": len(table.ranges), "bias_corrections": len(table.bias_corrections)}
+        return {"kind": "calibration table"} | dict(plain(table)) | counts
     if suffix in (".yaml", ".yml"):
         return {"kind": "settings"} | dict(plain(load_build_targets(name)))
     return _image(path) if suffix in IMAGE_SUFFIXES else _model(path)

@@ -6,7 +6,7 @@ import hashlib
 import heapq
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -28,12 +28,14 @@ from edgefuse.models.graphs import graph_for
 from edgefuse.models.model_file import parse_model
 from edgefuse.models.placement import scale_groups
 from edgefuse.models.ranges import METHODS, Magnitudes
+from edgefuse.models.rounding_bias import RoundingBias
 from edgefuse.models.table import COLLAPSE_BELOW, DRIFT_BELOW, TABLE_VERSION, Table
 from edgefuse.tiling.nms import suppress
 from edgefuse.tiling.views import Views, ViewSettings
 
 DEFAULT_IMAGES = 200
 _CHECK_IMAGES = 32  # they are held in memory, and run once for each method
+_BIAS_IMAGES = 32  # a mean over every pixel settles in far fewer images than a range does
 _FAINT = 0.02  # so that a box which INT8 only weakens is still there to compare
 _USUAL_IOU = 0.45
 
@@ -93,17 +95,22 @@ def _boxes(outputs: dict[str, NDArray[np.float32]], info: ModelInfo) -> Rows:
     return suppress(outputs["detections"], _FAINT, info.iou or _USUAL_IOU)
 
 
+def _tapped(model: onnx.ModelProto, info: ModelInfo, tensors: Iterable[str]) -> Engine:
+    """The FP32 model, with these tensors among its outputs."""
+    tapped = onnx.ModelProto()
+    tapped.CopyFrom(model)
+    tapped.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in tensors)
+    return load_on_cpu(tapped.SerializeToString(), info.inputs)
+
+
 def _measure(
     model: onnx.ModelProto, info: ModelInfo, float_layers: Sequence[str], views: Iterable[list[Pixels]]
 ) -> _Measured:
     """Run the FP32 model with every tensor that INT8 rounds as an output."""
     magnitudes = {name: Magnitudes() for group in scale_groups(model.graph, float_layers) for name in group}
-    tapped = onnx.ModelProto()
-    tapped.CopyFrom(model)
-    tapped.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in magnitudes)
     fullest: list[_Sample] = []
     count, digest = 0, hashlib.sha256()
-    with closing(load_on_cpu(tapped.SerializeToString(), info.inputs)) as engine:
+    with closing(_tapped(model, info, magnitudes)) as engine:
         for images in views:
             count += 1
             digest.update(b"".join(image.tobytes() for image in images))
@@ -115,6 +122,20 @@ def _measure(
             if len(fullest) > _CHECK_IMAGES:
                 heapq.heappop(fullest)
     return _Measured(magnitudes, fullest, count, digest.hexdigest())
+
+
+def _with_corrections(
+    model: onnx.ModelProto, info: ModelInfo, tables: Mapping[str, Table], views: Iterable[list[Pixels]]
+) -> dict[str, Table]:
+    """Corrections depend on the ranges, so they take a second look at the images. One look serves every table."""
+    biases = {method: RoundingBias(model.graph, table) for method, table in tables.items()}
+    tensors = sorted({name for bias in biases.values() for name in bias.tensors})
+    with closing(_tapped(model, info, tensors)) as engine:
+        for images in views:
+            outputs = _run(engine, images)
+            for bias in biases.values():
+                bias.add(outputs)
+    return {method: replace(tables[method], bias_corrections=bias.corrections()) for method, bias in biases.items()}
 
 
 def _int8_agreement(model: onnx.ModelProto, info: ModelInfo, table: Table, samples: list[_Sample]) -> float | None:
@@ -157,13 +178,13 @@ def calibrate(
         if not any(layer.startswith(prefix) for layer in layers):
             raise InputError(f"{model_path}: no layer starts with '{prefix}'; {suggest(prefix, layers)}")
     floats = (*info.float_layers, *float_layers)
-    views = _network_inputs(frames, info, settings or ViewSettings(), count)
+    settings = settings or ViewSettings()
+    views = _network_inputs(frames, info, settings, count)
     measured = _measure(model, info, floats, _reporting(views, min(count, len(frames)), progress))
 
     tables = {}
-    methods = METHODS if method == "auto" else (method,)
-    for done, name in enumerate(methods, 1):
-        table = Table(
+    for name in METHODS if method == "auto" else (method,):
+        tables[name] = Table(
             version=TABLE_VERSION,
             model_sha256=hashlib.sha256(data).hexdigest(),
             method=name,
@@ -172,9 +193,11 @@ def calibrate(
             ranges={tensor: float(f"{values.range(name):.5g}") for tensor, values in measured.magnitudes.items()},
             float_layers=floats,
         )
+    few_views = _network_inputs(frames, info, settings, min(count, _BIAS_IMAGES))
+    for done, (name, table) in enumerate(_with_corrections(model, info, tables, few_views).items(), 1):
         tables[name] = replace(table, agreement=_int8_agreement(model, info, table, measured.fullest))
         if progress:
-            progress("checking INT8", done, len(methods))
+            progress("checking INT8", done, len(tables))
     best = max(tables.values(), key=lambda table: table.agreement or 0.0)
     _judge(model_path, best.agreement)
     return Calibration(best, {name: table.agreement for name, table in tables.items()})

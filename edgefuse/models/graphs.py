@@ -29,7 +29,7 @@ def graph_for(
     result = _at_half_pairs_opset(model) if half_pairs else _copy(model)
     if precision == "int8":
         assert table is not None
-        to_int8(result, table.ranges, table.float_layers)
+        to_int8(result, table)
         if for_gpu and (slow := float_writers(result)):
             log.warning(
                 "%d convolutions, such as %s, write floats between INT8 layers, which is slower on a GPU: "

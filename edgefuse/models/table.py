@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath, read_json, write_json
@@ -36,6 +36,8 @@ class Table:
     ranges: Mapping[str, float]  # the largest magnitude that each tensor keeps
     agreement: float | None = None  # of INT8 with FP32, 0 to 1; None if FP32 found nothing to compare
     float_layers: tuple[str, ...] = ()
+    # For each INT8 convolution, by its output, what to add to each filter's bias: see `rounding_bias`.
+    bias_corrections: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 
     def save(self, path: StrPath) -> None:
         write_json(path, plain(self) | {"sha256": self.digest()}, indent=1)

@@ -110,11 +110,11 @@ def test_a_half_precision_export_whose_casts_come_last(export):
 
 
 @pytest.mark.parametrize("layout", ["dense", "end to end oriented"])
-def test_the_head_and_decoding_stay_in_float_and_nvidias_builder_takes_the_result(export, tmp_path, layout):
+def test_the_stem_head_and_decoding_stay_in_float_and_nvidias_builder_takes_the_result(export, tmp_path, layout):
     model = export(foreign_graph(layout), "--half")
     graph, info = read_model(model)
     assert convolution_names(model) == ["stem", "neck", "box_head", "class_head"]
-    assert info.float_layers == ("box_head", "class_head")
+    assert info.float_layers == ("box_head", "class_head", "stem")
     table = calibrate(model, [[harbour()]], method="max").table
     table.save(tmp_path / "table.json")
     expected = found_by(model).rows

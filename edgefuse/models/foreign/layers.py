@@ -1,4 +1,4 @@
-"""The layers of an adopted graph: those to spell another way, their names, and which of them make its head."""
+"""The layers of an adopted graph: those to spell another way, their names, and which of them stay in float."""
 
 from __future__ import annotations
 
@@ -88,14 +88,39 @@ def name_convolutions(graph: onnx.GraphProto) -> None:
 
 
 def float_layers(graph: onnx.GraphProto) -> tuple[str, ...]:
-    """The convolutions that INT8 must leave alone: the head, whose outputs are decoded, and any but plain 2-D ones."""
+    """The convolutions that INT8 must leave alone: the stem, the head, and any but plain 2-D ones."""
     filters = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 4}
-    decoded = {value.name for value in graph.output}  # tensors with no convolution between them and an output
-    chosen = []
+    unusual = {node.name for node in graph.node if node.op_type == "Conv" and node.input[1] not in filters}
+    return tuple(sorted(_stem(graph) | _head(graph) | unusual))
+
+
+def _stem(graph: onnx.GraphProto) -> set[str]:
+    """The convolutions with no other between them and the image.
+
+    Symmetric INT8 holds only half of a pixel's 256 levels, and dark water or a night street has few to spare. A network
+    that was not trained for it feels that, and a layer of so few channels gains little speed from INT8.
+    """
+    pixels = {value.name for value in graph.input}
+    stem = set()
+    for node in graph.node:
+        if not pixels.intersection(node.input):
+            continue
+        if node.op_type == "Conv":
+            stem.add(node.name)
+        else:
+            pixels.update(node.output)
+    return stem
+
+
+def _head(graph: onnx.GraphProto) -> set[str]:
+    """The convolutions with no other between them and an output. Their values are decoded as they are."""
+    decoded = {value.name for value in graph.output}
+    head = set()
     for node in reversed(graph.node):
-        is_decoded = bool(decoded.intersection(node.output))
-        if node.op_type == "Conv" and (is_decoded or node.input[1] not in filters):
-            chosen.append(node.name)
-        elif is_decoded:
+        if not decoded.intersection(node.output):
+            continue
+        if node.op_type == "Conv":
+            head.add(node.name)
+        else:
             decoded.update(node.input)
-    return tuple(sorted(chosen))
+    return head
