@@ -126,7 +126,7 @@ def _through_lean(pipelines: ExitStack, conf: float) -> Finder:
 
 
 def _scores_of_model(model: str, sets: Sequence[str]) -> dict[str, CentreScores]:
-    scores = {}
+    scores: dict[str, CentreScores] = {}
     for name in sets:
         with Detector.load(model, conf=_FAINT, pixel_m=val(name)[0].pixel_m) as detector:
             scores |= _scores(lambda item: detector.observe(item.path).detections.rows, [name])
