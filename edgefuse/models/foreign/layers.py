@@ -98,7 +98,7 @@ def _stem(graph: onnx.GraphProto) -> set[str]:
     """The convolutions with no other between them and the image.
 
     Symmetric INT8 holds only half of a pixel's 256 levels, and dark water or a night street has few to spare. A network
-    that was not trained for it feels that, and a layer of so few channels gains little speed from INT8.
+    that was not trained for it feels that. The price, on a CPU, is about a tenth of YOLO11n's time.
     """
     pixels = {value.name for value in graph.input}
     stem = set()
