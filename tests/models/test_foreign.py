@@ -3,7 +3,10 @@
 import dataclasses
 import json
 import math
+import re
+import shlex
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -237,6 +240,17 @@ def test_the_check_reads_a_set_with_its_own_radiometry(cli, export, labelled):
     model = export(foreign_graph())
     assert "AP50 100.00 in fp32" in cli("build", model, "--check", labelled()).out
     assert "AP50 100.00" not in cli("build", model, "--check", labelled(black=2000)).out  # so all is black
+
+
+def test_the_manuals_commands_take_an_onnx_file_to_an_installed_int8_bundle(cli, labelled, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/own-weights.md").read_text()
+    pipeline, commands = re.findall(r"^```\w+\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[:2]
+    monkeypatch.chdir(tmp_path)
+    Path("harbour.yaml").write_text(pipeline)
+    saved(foreign_graph(), tmp_path / "best.onnx")
+    labelled()
+    printed = "".join(cli(*shlex.split(command)[1:]).out for command in commands.splitlines())
+    assert "AP50 100.00 in int8" in printed and "active" in printed
 
 
 def test_a_failed_check_names_the_layer_to_leave_in_float(cli, export, labelled, tmp_path):
