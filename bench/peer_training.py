@@ -18,7 +18,7 @@ import cv2
 import torch
 
 from bench.common import ROOT, report
-from bench.yolo import WEIGHTS, yolo_class
+from bench.yolo import SHIP_PEER, WEIGHTS, yolo_class
 from edgefuse.datasets.dataset import Dataset
 from edgefuse.training.crops import Crops, LabelledSet
 from edgefuse.training.families import recipe_for
@@ -27,8 +27,7 @@ from edgefuse.training.targets import Batch
 
 SETS = ("sentinel2-ports", "planet", "airbus", "vhrships", "masati", "nwpu")
 PIXEL_M = (2.0, 5.0)  # the ground scale of our optical models
-FOLDER = WEIGHTS / "ships"
-TRAINED = FOLDER / "yolo26n.pt"
+FOLDER = SHIP_PEER.parent
 _PROGRESS = FOLDER / "progress.json"
 _RECIPE = recipe_for("lean", pixel_m=PIXEL_M)
 _MINUTES = 32.0  # of one core, a little more than `lean-optical` took
@@ -59,7 +58,7 @@ def training_sets() -> list[Dataset]:
 
 
 def peer_training() -> None:
-    if not TRAINED.exists():
+    if not SHIP_PEER.exists():
         if not (WEIGHTS / "yolo26n.pt").exists():
             print(f"peer_training: skipped, since there is no {WEIGHTS / 'yolo26n.pt'}")
             return
@@ -112,7 +111,7 @@ def train_peer(start: str, minutes: float) -> None:
     torch.set_num_threads(1)  # a second thread would spend some of the budget waiting
     cv2.setNumThreads(1)
     trainer.train()
-    shutil.copyfile(trainer.last, TRAINED)
+    shutil.copyfile(trainer.last, SHIP_PEER)
     _PROGRESS.write_text(json.dumps({"steps": epochs.steps, "minutes": minutes}))
 
 

@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefuse.backends import SLOTS, BuildOptions, Engine
-from edgefuse.core.classes import are_ships
 from edgefuse.core.detections import Detections
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath
+from edgefuse.core.model_info import DEFAULT_CONF as DEFAULT_CONF
+from edgefuse.core.model_info import DEFAULT_IOU
 from edgefuse.core.progress import Progress
 from edgefuse.core.results import SourceResult
 from edgefuse.core.schema import parse, within
@@ -35,7 +36,6 @@ from edgefuse.runtime.settings import SourceSettings
 from edgefuse.tiling import screening, turned_nms
 from edgefuse.tiling.views import Views, sharing_one_file
 
-DEFAULT_CONF, DEFAULT_IOU = 0.25, 0.45  # YOLOv5's
 _PATTERN_SIDES = (2, 8, 32)  # blocks of the sizes that each of a network's levels responds to
 _FINGERPRINT_ROWS = 16
 
@@ -85,9 +85,9 @@ class Detector:
         screening.warm_up(self.model, self.settings.screen)
         findings.warm_up()
         gives_hulls = "hulls" in engine.wait(SLOTS - 1)
-        if are_ships(self.model.names) and not gives_hulls:
+        if findings.measures_hulls(self.model, self.settings.sensor or self.model.sensor, gives_hulls):
             hulls.warm_up()
-        if gives_hulls and self.model.iou is not None:
+        if self.model.turned_nms:
             turned_nms.warm_up()
         began = perf_counter()
         engine.start(0)
