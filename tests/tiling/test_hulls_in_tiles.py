@@ -73,3 +73,23 @@ def test_ships_whose_network_gives_no_hulls_are_measured_and_other_objects_are_n
     image = sea((640, 640), [(100, 100, 160, 110)])
     assert blobs()(image=image).sources["image"].detections.hulls.shape == (1, 3)
     assert blobs(info={"names": ("car",)})(image=image).sources["image"].detections.hulls is None
+
+
+@pytest.mark.parametrize(
+    ("sensor", "facts", "measured"),
+    [("optical", {}, False), ("sar", {}, True), ("sar", {"iou": 0.7}, True), ("sar", {"final_hulls": True}, False)],
+)
+def test_a_networks_hulls_are_measured_again_only_in_radar_and_unless_they_are_final(blobs, sensor, facts, measured):
+    pipeline = blobs(hulls=True, info=facts | {"sensor": sensor})
+    (hull,) = pipeline(image=sea((640, 640), [(100, 100, 160, 110)])).detections.hulls
+    assert (hull[:2].tolist() != [60, 10]) == measured
+
+
+@pytest.mark.parametrize(("facts", "count"), [({"iou": 0.7}, 1), ({"iou": 0.7, "turned_nms": True}, 2)])
+def test_only_a_model_that_says_so_is_pruned_by_turned_overlap(blobs, facts, count):
+    """A boat's centre lies on a ship's hull. Our NMS takes it for a part of the ship, and the turned one does not."""
+    pipeline = blobs(hulls=True, info=facts)
+    rows = np.array([[100, 100, 200, 120, 0.9, 0], [110, 105, 120, 115, 0.8, 0], [0] * 6], np.float32)
+    hulls = np.array([[100, 20, 0], [10, 10, 0], [0, 0, 0]], np.float32)
+    pipeline.detectors["image"].runner.engine.wait = lambda _: {"detections": rows, "hulls": hulls}
+    assert len(pipeline(image=sea((640, 640), [(100, 100, 200, 120)])).detections) == count
