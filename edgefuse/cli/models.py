@@ -93,6 +93,7 @@ def build(arguments: Arguments) -> None:
     from edgefuse.core.files import check_output, starts_with
     from edgefuse.models.engine_file import MAGIC, is_engine
     from edgefuse.runtime.ensemble import Ensemble
+    from edgefuse.runtime.scout import obtain_scout
     from edgefuse.runtime.settings import load_build_targets
 
     pipeline = load_build_targets(arguments.model)
@@ -105,12 +106,18 @@ def build(arguments: Arguments) -> None:
     for name, source in pipeline.sources.items():
         check_output(source.engine, reads=[*source.files(), arguments.model], ours=is_engine)
         built = _build_one(source, pipeline.engines, arguments)
-        state = "built" if built.fresh else "up to date"
-        print(f"{name}: {state}: {built.path} ({built.header.precision}, {built.header.target['backend']})")
+        _print_built(name, built)
+        if scouting := obtain_scout(built.header, source, pipeline.engines, progress=Bars()):
+            _print_built(f"the screen of {name}", scouting)
         alone = len(pipeline.sources) == 1 and source.inputs is None
         sources[name] = dataclasses.replace(source, inputs=built.header.model.inputs) if alone else source
     # Loading compiles each kernel that these sources use into Numba's cache. It also proves that the engines load.
     Ensemble(dataclasses.replace(pipeline, sources=sources, land_mask=None, area_of_interest=None), build=False).close()
+
+
+def _print_built(name: str, built: Any) -> None:
+    state = "built" if built.fresh else "up to date"
+    print(f"{name}: {state}: {built.path} ({built.header.precision}, {built.header.target['backend']})")
 
 
 def _build_one(source: Any, folder: Path | None, arguments: Arguments) -> Any:

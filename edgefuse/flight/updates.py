@@ -115,7 +115,9 @@ def _build_and_test(slot: Path, old_slots: Sequence[Path], options: LoadOptions)
             with suppress(InputError):
                 write_bytes(slot / ENGINES_FOLDER / engine.name, read_bytes(engine))
     with open_slot(slot, options) as ensemble:
-        used = {detector.engine_file for detector in ensemble.detectors.values()}
+        detectors = ensemble.detectors.values()
+        used = {detector.engine_file for detector in detectors}
+        used |= {detector.scout.engine_file for detector in detectors if detector.scout}
     if None in used:
         raise EdgefuseError(f"{slot / ENGINES_FOLDER}: the engines could not be written; is the disk full?")
     for engine in slot.glob(f"{ENGINES_FOLDER}/*.engine"):

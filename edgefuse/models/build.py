@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from edgefuse.backends import Backend, BackendName, BuildOptions, choose_backend, cpu_backend
+from edgefuse.backends import Backend, BackendName, BuildOptions, Engine, choose_backend, cpu_backend
 from edgefuse.core.errors import EdgefuseError, InputError, suggest
 from edgefuse.core.files import StrPath, cache_folder, locked, read_bytes
 from edgefuse.core.model_info import Precision
@@ -80,6 +80,9 @@ class Built(NamedTuple):
     backend: Backend
     path: Path | None  # None if it could not be kept
     fresh: bool  # whether this call built it
+
+    def load(self) -> Engine:
+        return self.backend.load(self.plan, self.header.model.inputs, BuildOptions(dla=self.header.dla))
 
 
 def model_and_table(settings: EngineSettings, precision: str) -> tuple[bytes, str, Table | None]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from time import monotonic, perf_counter
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefuse.backends import SLOTS, BuildOptions, Engine
+from edgefuse.backends import Engine
 from edgefuse.core.detections import Detections
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath
@@ -32,12 +31,11 @@ from edgefuse.models.engine_file import EngineHeader
 from edgefuse.runtime import findings, hulls
 from edgefuse.runtime.runner import Runner
 from edgefuse.runtime.scan import Scan
+from edgefuse.runtime.scout import Scout, obtain_scout, screens
+from edgefuse.runtime.screening import Screening, screening_for
 from edgefuse.runtime.settings import SourceSettings
-from edgefuse.tiling import screening, turned_nms
+from edgefuse.tiling import turned_nms
 from edgefuse.tiling.views import Views, sharing_one_file
-
-_PATTERN_SIDES = (2, 8, 32)  # blocks of the sizes that each of a network's levels responds to
-_FINGERPRINT_ROWS = 16
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +44,18 @@ class Detector:
     """Call it with an image, from any thread. `model`, `precision` and `backend` say what was loaded."""
 
     def __init__(
-        self, engine: Engine, header: EngineHeader, settings: SourceSettings, file: Path | None = None
+        self,
+        engine: Engine,
+        header: EngineHeader,
+        settings: SourceSettings,
+        file: Path | None = None,
+        scout: Scout | None = None,
     ) -> None:
         self.engine_file = file
         self.model, self.precision, self.backend = header.model, header.precision, header.target["backend"]
         self.settings = dataclasses.replace(settings, conf=DEFAULT_CONF) if settings.conf is None else settings
-        self.runner = Runner(engine)
-        self._warm_up(engine)
+        self.runner, self.scout = Runner(engine), scout
+        self._warm_up()
 
     @classmethod
     def load(cls, model: StrPath, *, build: bool = True, progress: Progress | None = None, **settings: Any) -> Detector:
@@ -63,36 +66,44 @@ class Detector:
         """
         given = {key: value for key, value in settings.items() if value is not None}
         source = parse(SourceSettings, given | {"model": model}, "Detector.load")
-        return cls.from_engine(obtain_engine(source, build=build, progress=progress), source)
+        return cls.of_source(source, build=build, progress=progress)
 
     @classmethod
-    def from_engine(cls, built: Built, settings: SourceSettings) -> Detector:
-        header, plan, backend, file, _ = built
+    def of_source(
+        cls,
+        settings: SourceSettings,
+        folder: Path | None = None,
+        *,
+        build: bool = True,
+        progress: Progress | None = None,
+    ) -> Detector:
+        """`folder` is where built engines are kept; None: in the user's cache."""
+        built = obtain_engine(settings, folder, build=build, progress=progress)
+        scouting = obtain_scout(built.header, settings, folder, build=build, progress=progress)
+        return cls.from_engine(built, settings, scouting)
+
+    @classmethod
+    def from_engine(cls, built: Built, settings: SourceSettings, scouting: Built | None = None) -> Detector:
         with ExitStack() as on_failure:
-            engine = backend.load(plan, header.model.inputs, BuildOptions(dla=header.dla))
-            on_failure.callback(engine.close)
-            detector = cls(engine, header, settings, file)
+            engine = on_failure.enter_context(closing(built.load()))
+            scout = None
+            if scouting is not None:
+                scout = Scout(on_failure.enter_context(closing(scouting.load())), scouting.header.model, scouting.path)
+            detector = cls(engine, built.header, settings, built.path, scout)
             on_failure.pop_all()
         return detector
 
-    def _warm_up(self, engine: Engine) -> None:
+    def _warm_up(self) -> None:
         """Pay for first runs and for compilation now, and not on the first real frame."""
-        for slot in range(SLOTS):
-            for buffer in engine.inputs[slot]:
-                buffer[...] = 0
-        engine.start(SLOTS - 1)
+        gives_hulls = "hulls" in self.runner.warm_up()
+        if self.scout is not None:
+            self.scout.runner.warm_up()
         scene.warm_up()
-        screening.warm_up(self.model, self.settings.screen)
         findings.warm_up()
-        gives_hulls = "hulls" in engine.wait(SLOTS - 1)
         if findings.measures_hulls(self.model, self.settings.sensor or self.model.sensor, gives_hulls):
             hulls.warm_up()
         if self.model.turned_nms:
             turned_nms.warm_up()
-        began = perf_counter()
-        engine.start(0)
-        engine.wait(0)
-        self.runner.run_s = perf_counter() - began
 
     def __call__(self, *images: ImageLike | None) -> Detections:
         """The objects in an image (for RISNet, an RGB and an infrared one), best first, in its pixels.
@@ -133,21 +144,8 @@ class Detector:
         raise InputError(f"this model takes the images ({', '.join(inputs)}), but got {len(images)}")
 
     def fingerprint(self) -> NDArray[np.float64]:
-        """A summary of the engine's raw output for a fixed pattern. It changes if weights are corrupted in memory."""
-        noise = np.random.default_rng(0)
-        with self.runner.turn():
-            for buffer in self.runner.free_inputs():
-                height, width, channels = buffer.shape
-                buffer[...] = 0
-                for side in _PATTERN_SIDES:
-                    shape = (math.ceil(height / side), math.ceil(width / side), channels)
-                    blocks = noise.integers(0, 255 // len(_PATTERN_SIDES), shape, np.uint8)
-                    buffer += blocks.repeat(side, 0).repeat(side, 1)[:height, :width]
-            run = self.runner.start()
-            self.runner.wait(run)
-        ordered = np.sort(run.outputs()["detections"], axis=0)
-        parts = np.array_split(ordered, min(_FINGERPRINT_ROWS, len(ordered)))
-        return np.array([part.mean(0, np.float64) for part in parts])
+        """A summary of its engines' raw outputs for a fixed pattern. It changes if weights are corrupted in memory."""
+        return np.vstack([runner.fingerprint() for runner in self._runners])
 
     def scan(
         self,
@@ -165,9 +163,14 @@ class Detector:
     def scan_views(
         self, views: Views, regions: Sequence[Region] = (), deadline: float | None = None, chips: bool = False
     ) -> Scan:
-        screen = screening.screening_for(views, self.model, self.settings.screen, self._conf)
+        is_screened = screens(self.model, self.settings)
+        screen = screening_for(views, self.model, self.scout, self._conf) if is_screened else Screening()
         choices = findings.Choices(self._conf, self._iou, self.settings.max_detections, chips)
         return Scan(views, self.model, self.runner, screen, choices, regions, deadline)
+
+    @property
+    def _runners(self) -> list[Runner]:
+        return [self.runner] if self.scout is None else [self.runner, self.scout.runner]
 
     @property
     def _conf(self) -> float:
@@ -178,8 +181,10 @@ class Detector:
         return next(iou for iou in (self.settings.iou, self.model.iou, DEFAULT_IOU) if iou is not None)
 
     def close(self) -> None:
-        """Free the engine. Results stay valid."""
-        self.runner.close()
+        """Free the engines. Results stay valid."""
+        with ExitStack() as each:
+            for runner in self._runners:
+                each.callback(runner.close)
 
     def __enter__(self) -> Detector:
         return self

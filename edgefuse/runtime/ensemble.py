@@ -10,7 +10,6 @@ from edgefuse.core.errors import EdgefuseError, InputError
 from edgefuse.core.progress import Progress
 from edgefuse.fusion.fuse import warm_up
 from edgefuse.geo.masks import load_region
-from edgefuse.models.build import obtain_engine
 from edgefuse.runtime.calls import Arguments, Call, Owner
 from edgefuse.runtime.detector import Detector
 from edgefuse.runtime.frame import Frame
@@ -48,8 +47,7 @@ class Ensemble:
         settings, source = self.settings, self.settings.sources[name]
         faint = min(settings.conf, CANDIDATE_CONF) if len(settings.sources) > 1 else settings.conf
         chosen = dataclasses.replace(source, conf=faint) if source.conf is None else source
-        built = obtain_engine(source, settings.engines, build=build, progress=progress)
-        detector = Detector.from_engine(built, chosen)
+        detector = Detector.of_source(chosen, settings.engines, build=build, progress=progress)
         self.detectors[name] = detector
         if len(settings.inputs_of(name)) != len(detector.model.inputs):
             wanted = ", ".join(detector.model.inputs)

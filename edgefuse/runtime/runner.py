@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,9 @@ from edgefuse.backends import SLOTS, Engine
 from edgefuse.core.errors import BackendError, EdgefuseError
 from edgefuse.runtime.calls import Owner
 from edgefuse.tiling.nms import Outputs
+
+_PATTERN_SIDES = (2, 8, 32)  # blocks of the sizes that each of a network's levels responds to
+_FINGERPRINT_ROWS = 16
 
 
 @dataclass(eq=False)
@@ -42,9 +47,20 @@ class Runner:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.closed = engine, False
-        self.run_s = 0.0  # about how long one run takes; the detector times one as it loads
+        self.run_s = 0.0  # about how long one run takes; `warm_up` times one
         self._lock, self._owner = threading.RLock(), Owner()
         self._running: deque[Run] = deque()
+
+    def warm_up(self) -> Outputs:
+        """Pay for each slot's first run now, and not on the first real frame. Returns the outputs for a black image."""
+        for slot in range(SLOTS):
+            for buffer in self.engine.inputs[slot]:
+                buffer[...] = 0
+            began = perf_counter()
+            self.engine.start(slot)
+            outputs = self.engine.wait(slot)
+            self.run_s = perf_counter() - began
+        return outputs
 
     def turn(self) -> AbstractContextManager[object]:
         self._owner.check()
@@ -83,6 +99,23 @@ class Runner:
                     self.engine.wait(run.slot)
                 run.outcome = error
         self._running.popleft()
+
+    def fingerprint(self) -> NDArray[np.float64]:
+        """A summary of the engine's raw output for a fixed pattern. It changes if weights are corrupted in memory."""
+        noise = np.random.default_rng(0)
+        with self.turn():
+            for buffer in self.free_inputs():
+                height, width, channels = buffer.shape
+                buffer[...] = 0
+                for side in _PATTERN_SIDES:
+                    shape = (math.ceil(height / side), math.ceil(width / side), channels)
+                    blocks = noise.integers(0, 255 // len(_PATTERN_SIDES), shape, np.uint8)
+                    buffer += blocks.repeat(side, 0).repeat(side, 1)[:height, :width]
+            run = self.start()
+            self.wait(run)
+        ordered = np.sort(run.outputs()["detections"], axis=0)
+        parts = np.array_split(ordered, min(_FINGERPRINT_ROWS, len(ordered)))
+        return np.array([part.mean(0, np.float64) for part in parts])
 
     def close(self) -> None:
         if not self._owner.is_here:  # the engine is the parent's to free

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from time import perf_counter
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +27,12 @@ from edgefuse.imaging.scene import Missing
 from edgefuse.runtime.findings import Choices, Findings
 from edgefuse.runtime.runner import Run, Runner
 from edgefuse.runtime.schedule import Schedule
+from edgefuse.runtime.screening import Screening
 from edgefuse.runtime.visibility import Visibility
-from edgefuse.tiling.nms import Outputs
 from edgefuse.tiling.promise import promise
-from edgefuse.tiling.screening import Screening
-from edgefuse.tiling.views import Views
+from edgefuse.tiling.views import View, Views
+
+_Value = TypeVar("_Value")
 
 
 class Scan:
@@ -50,15 +52,15 @@ class Scan:
         deadline: float | None = None,
     ) -> None:
         self.views, self.image, self.tiles = views, views.image, len(views.windows)
-        self.before_s = self.engine_s = self.after_s = 0.0  # reading and screening; in the engine; decoding and joining
+        self.before_s = self.engine_s = self.after_s = 0.0  # reading; in the engines; decoding and joining
         self.names, self._runner, self._screening, self._regions = model.names, runner, screening, regions
         self._findings, self._visibility = Findings(views, model, regions, choices), Visibility(views, model)
         ranking = partial(_promise, views, regions)
         self._schedule = Schedule(views.windows, deadline, runner.run_s, ranking, self._findings.finishing_s)
-        self._in_flight: deque[tuple[Run, Callable[[Outputs], None]]] = deque()
+        self._in_flight: deque[tuple[Run, Window, Missing]] = deque()
         self._taken: set[Window] = set()
         self._started: set[Window] = set()
-        self._recalled: deque[Window] = deque()  # to be run, whatever the screen said or would say
+        self._put_off: set[Window] = set()  # passed by the screen when there was no time left to run them
         self._error: Exception | None = None
         self._ended = False
 
@@ -96,67 +98,68 @@ class Scan:
         for turn in self._schedule.turns():
             if turn is not None:
                 self._take(turn.window, screened=not turn.urgent)
-                self._follow_up(last=False)
+                self._run_passed()
             yield
-        self._follow_up(last=True)
+        # Until the screen is done. Each wait is short, and another source's work goes on meanwhile.
+        while self._engine_time(self._screening.wait) or (self._screening.recalls and self._wait_for_all()):
+            self._run_passed()
+            yield
 
     def _take(self, window: Window, screened: bool) -> None:
+        view = self._read(window)
+        if view is None:
+            return
+        if screened:
+            self._engine_time(partial(self._screening.offer, window, view))
+        else:
+            self._detect(window, view)
+
+    def _read(self, window: Window) -> View | None:
+        """None for a tile that needs no run: it has had one, a mask rules it out, or it has no data."""
         self._taken.add(window)
         if window in self._started or _ruled_out(self.views, self._regions, window):
-            return
+            return None
         view = self.views.read(window)
         self._visibility.note_read(window, view)
-        if view.missing is not None and view.missing.all():
-            return
-        with self._runner.turn():
-            buffers = self._free_inputs()
-            self.views.fill(view, buffers)
-            if not screened or self._screening.passes(window, buffers[0]):
-                self._started.add(window)
-                self._start(partial(_receive_tile, self._findings, self._screening, window, view.missing))
+        return None if view.missing is not None and view.missing.all() else view
 
-    def _follow_up(self, last: bool) -> None:
-        """Receive the runs that have ended, and make those that the screen asks for. At the `last`, leave it none."""
-        while True:
+    def _run_passed(self) -> None:
+        """Receive the runs that have ended, and start the tiles that the screen has passed."""
+        self._receive_ended()
+        while (tile := self._screening.next_passed()) is not None:
+            if self._started and self._schedule.is_late():  # the first is run in any case
+                self._put_off.add(tile.window)
+            elif tile.window not in self._started and (view := tile.view or self._read(tile.window)) is not None:
+                self._detect(tile.window, view)
             self._receive_ended()
-            self._recalled.extend(self._screening.take_recalled())
-            asks = self._screening.wants_a_run(last)
-            may_ask = last and self._in_flight and self._screening.recalls
-            if not (self._recalled or asks or may_ask) or self._schedule.is_late():
-                return
-            if asks:
-                with self._runner.turn():
-                    self._start(self._screening.fill_run(self._free_inputs()[0]))
-            elif self._recalled:
-                self._take(self._recalled.popleft(), screened=False)
-            else:
-                self._wait_for_all()
 
-    def _free_inputs(self) -> list[NDArray[np.uint8]]:
+    def _detect(self, window: Window, view: View) -> None:
+        self._started.add(window)
+        with self._runner.turn():
+            self.views.fill(view, self._engine_time(self._runner.free_inputs))
+            self._in_flight.append((self._engine_time(self._runner.start), window, view.missing))
+
+    def _engine_time(self, call: Callable[[], _Value]) -> _Value:
         began = perf_counter()
-        buffers = self._runner.free_inputs()
+        value = call()
         self.engine_s += perf_counter() - began
-        return buffers
+        return value
 
-    def _start(self, receive: Callable[[Outputs], None]) -> None:
-        began = perf_counter()
-        self._in_flight.append((self._runner.start(), receive))
-        self.engine_s += perf_counter() - began
-
-    def _wait_for_all(self) -> None:
-        if self._in_flight:
-            began = perf_counter()
-            newest, _ = self._in_flight[-1]
-            self._runner.wait(newest)
-            self.engine_s += perf_counter() - began
+    def _wait_for_all(self) -> bool:
+        """False if no run was in flight."""
+        if not self._in_flight:
+            return False
+        newest, _, _ = self._in_flight[-1]
+        self._engine_time(partial(self._runner.wait, newest))
+        return True
 
     def _receive_ended(self) -> None:
         began = perf_counter()
         while self._in_flight:
-            run, receive = self._in_flight[0]
+            run, window, missing = self._in_flight[0]
             if run.outcome is None:
                 break
-            receive(run.outputs())
+            self._screening.note_found(window, self._findings.add(window, missing, run.outputs()))
             self._in_flight.popleft()
         self.after_s += perf_counter() - began
 
@@ -172,8 +175,7 @@ class Scan:
         self._wait_for_all()
         self._receive_ended()
         began = perf_counter()
-        put_off = self._screening.undecided().union(self._recalled) - self._started
-        self._visibility.note_examined(self._taken - put_off)
+        self._visibility.note_examined(self._taken - (self._put_off - self._started))
         result = self._described(conf)
         self.after_s += perf_counter() - began
         return result
@@ -226,10 +228,6 @@ def timings_ms(scans: Collection[Scan], began: float, fusing_from: float) -> dic
     read_s = max(0.0, fusing_from - began - sum(stages_s.values()))
     stages_s = {"read": read_s, **stages_s, "fusion": now - fusing_from, "total": now - began}
     return {stage: 1e3 * seconds for stage, seconds in stages_s.items()}
-
-
-def _receive_tile(findings: Findings, screening: Screening, window: Window, missing: Missing, outputs: Outputs) -> None:
-    screening.note_found(window, findings.add(window, missing, outputs))
 
 
 def _ruled_out(views: Views, regions: Sequence[Region], window: Window) -> bool:

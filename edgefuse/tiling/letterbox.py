@@ -32,13 +32,6 @@ def place(image_hw: tuple[float, float], network_hw: tuple[int, int], max_zoom: 
     return Placement((network_hw[1] - width) // 2, (network_hw[0] - height) // 2, width, height)
 
 
-def place_part(part: Window, window: Window, at: Placement) -> Placement:
-    """Where part of a window lies in a network's input, given where the window does."""
-    across, down = at.width / window.width, at.height / window.height
-    left, top = at.left + int((part.left - window.left) * across), at.top + int((part.top - window.top) * down)
-    return Placement(left, top, int(part.width * across), int(part.height * down))
-
-
 def letterbox(
     image: NDArray[np.uint8], out: NDArray[np.uint8], at: Placement | None = None, pad: ArrayLike = PAD_GREY
 ) -> Placement:

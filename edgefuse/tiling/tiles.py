@@ -17,7 +17,7 @@ Span = tuple[int, int]  # a start and a size, along one axis
 
 EDGE_PX = 4  # a box this near a tile's inner edge may be part of something larger
 _INWARDS = np.array([1, 1, -1, -1])  # for each of x1, y1, x2, y2
-_BLOCK_PX = 8  # cores are whole blocks of the screen, and share one, so a speck between two cores is whole in either
+_SHARED_PX = 8  # cores reach this far past their seams, so a speck on a seam is in both, however each tile sees it
 
 
 def tile_step(size: int, overlap: int) -> int:
@@ -100,8 +100,8 @@ def _core_spans(spans: Sequence[Span]) -> dict[int, Span]:
     """Along one axis, from the start of each tile to the span of its core."""
     cores = {}
     for (start, size), (before, after) in zip(spans, pairwise(_seams(spans)), strict=True):
-        low = max(0, (before - start) // _BLOCK_PX - 1) * _BLOCK_PX
-        high = min(size, (math.ceil((after - start) / _BLOCK_PX) + 1) * _BLOCK_PX)
+        low = max(0, before - start - _SHARED_PX)
+        high = min(size, after - start + _SHARED_PX)
         cores[start] = (start + low, high - low)
     return cores
 

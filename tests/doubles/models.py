@@ -1,5 +1,7 @@
 """Stand-ins for trained networks, whose right answers are known."""
 
+import dataclasses
+
 import cv2
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper, shape_inference
@@ -7,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 from edgefuse.backends import SLOTS
 from edgefuse.core.model_info import MODEL_VERSION, ModelInfo
 from edgefuse.models.model_file import OPSET, pack_model
+from edgefuse.runtime.scout import Scout
 
 CELL = 16
 
@@ -70,12 +73,13 @@ def cells(*places, level=240, shape=(128, 128)):
 
 
 class BlobEngine:
-    """An Engine that finds the exact box of every blob above grey 150, for testing geometry. It counts its runs.
+    """An Engine that finds the exact box of every blob above a grey, for testing geometry. It counts its runs.
 
     With `hulls` it also gives each blob's smallest turned rectangle.
     """
 
-    def __init__(self, size, capacity=3000, hulls=False):
+    def __init__(self, size, capacity=3000, hulls=False, grey=150):
+        self.grey = grey
         self.hulls = np.zeros((capacity, 3), np.float32) if hulls else None
         self.inputs = [[np.zeros((*size, 3), np.uint8)] for _ in range(SLOTS)]
         self.rows, self.runs, self.fault = np.zeros((capacity, 6), np.float32), 0, None
@@ -86,7 +90,8 @@ class BlobEngine:
     def wait(self, slot):
         if self.fault:
             raise self.fault
-        _, labels, stats, _ = cv2.connectedComponentsWithStats((self.inputs[slot][0][..., 0] > 150).astype(np.uint8))
+        bright = self.inputs[slot][0][..., 0] > self.grey
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(bright.astype(np.uint8))
         blobs = stats[1 : len(self.rows) + 1]
         self.rows[:] = 0
         self.rows[: len(blobs), :5] = np.column_stack([blobs[:, :2], blobs[:, :2] + blobs[:, 2:4], [0.9] * len(blobs)])
@@ -100,6 +105,13 @@ class BlobEngine:
 
     def close(self):
         pass
+
+
+def give_scout(detector, size=(640, 640), grey=150, **facts):
+    """Let a BlobEngine scout for a detector, and return it. `facts` are fields of the scout's ModelInfo."""
+    engine = BlobEngine(size, grey=grey)
+    detector.scout = Scout(engine, dataclasses.replace(detector.model, size=size, **facts), None)
+    return engine
 
 
 def sea(shape, boxes=(), level=30, ship=240, dtype=np.uint8):

@@ -8,8 +8,8 @@ import pytest
 
 from edgefuse import Detector, InputError
 from edgefuse.imaging.rasters import Raster
-from edgefuse.runtime import runner, scan, schedule
-from tests.doubles.models import cell_model, cells, sea
+from edgefuse.runtime import runner, scan, schedule, scout, screening
+from tests.doubles.models import cell_model, cells, give_scout, sea
 
 
 def boxes_of(found):
@@ -90,10 +90,14 @@ class Pipelined:
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, MemoryError])
-def test_a_fault_at_any_line_costs_only_the_frame_that_it_strikes(blobs, fault):
-    detector = blobs((64, 64), capacity=4, info={"names": ("car",), "top": 4}, image={"overlap": 16}).detectors["image"]
+@pytest.mark.parametrize("screen", [False, True])
+def test_a_fault_at_any_line_costs_only_the_frame_that_it_strikes(blobs, fault, screen):
+    keys = {"overlap": 16, "screen": screen}
+    detector = blobs((64, 64), capacity=4, info={"names": ("car",), "top": 4}, image=keys).detectors["image"]
+    give_scout(detector, (64, 64))
+    detector.scout.runner.engine = Pipelined(detector.scout.runner.engine)
     detector.runner.engine = Pipelined(detector.runner.engine)
-    watched = {runner.__file__, scan.__file__}
+    watched = {runner.__file__, scan.__file__, scout.__file__, screening.__file__}
 
     def frame(number):
         box = (10 + number % 100, 20, 20 + number % 100, 30)
@@ -151,25 +155,32 @@ def test_a_forked_child_is_told_why_it_cannot_detect_and_its_parent_goes_on(pyth
 
 
 class Clock:
-    """Time passes only as the engine works and as tiles are ranked."""
+    """Time passes only as the engines work and as tiles are ranked."""
 
-    TILE_S, RANK_S = 1.0, 0.05
+    TILE_S, SCOUT_S, RANK_S = 1.0, 0.2, 0.05
 
     def __init__(self, detector, monkeypatch):
         self.now, self.ranked = 0.0, 0
-        engine, wait, promise = detector.runner.engine, detector.runner.engine.wait, scan.promise
-
-        def slow_wait(slot):
-            self.now += self.TILE_S
-            return wait(slot)
+        detector.runner.run_s, engine = self.TILE_S, detector.runner.engine
+        engine.wait = self.slowed(engine.wait, self.TILE_S)
+        if detector.scout:
+            engine = detector.scout.runner.engine
+            engine.wait = self.slowed(engine.wait, self.SCOUT_S)
+        promise = scan.promise
 
         def slow_promise(*arguments):
             self.now, self.ranked = self.now + self.RANK_S, self.ranked + 1
             return promise(*arguments)
 
-        engine.wait, detector.runner.run_s = slow_wait, self.TILE_S
         monkeypatch.setattr(scan, "promise", slow_promise)
         monkeypatch.setattr(schedule, "monotonic", lambda: self.now)
+
+    def slowed(self, wait, seconds):
+        def slow_wait(slot):
+            self.now += seconds
+            return wait(slot)
+
+        return slow_wait
 
 
 def finished(detector, image, deadline):
@@ -185,6 +196,7 @@ SHIPS = [(1530, 1530, 1550, 1536), (100, 1540, 108, 1544), (900, 1120, 930, 1126
 @pytest.mark.parametrize("budget_s", [0, 3, 12, 40])
 def test_a_budget_is_kept_to_within_a_tile_and_goes_to_the_ships_first(blobs, monkeypatch, budget_s, screen):
     detector = blobs((256, 256), image={"overlap": 48, "screen": screen}).detectors["image"]
+    give_scout(detector, (256, 256))
     clock, image = Clock(detector, monkeypatch), water((1700, 1700), SHIPS)
     image[:600] = np.random.default_rng(0).integers(20, 140, (75, 213), np.uint8).repeat(8, 0).repeat(8, 1)[:, :1700]
     under_way, source = finished(detector, image, budget_s)
