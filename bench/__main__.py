@@ -14,6 +14,7 @@ HOMES = {
     "risnet": "accuracy",
     "peer_training": "peer_training",
     "peers": "peers",
+    "ocean": "ocean",
     "host": "frames",
     "foreign": "foreign",
     "table5": "fusion_accuracy",
