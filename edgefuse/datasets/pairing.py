@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from edgefuse.core.errors import InputError
@@ -25,7 +26,7 @@ class NamedFrame:
     files: Files
     file_names: Mapping[str, str]
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The frame's id, and the stem of what is written for it."""
         return self.name_by(next(iter(self.files)))

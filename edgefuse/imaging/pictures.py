@@ -29,6 +29,8 @@ _PNG_DEPTH_AT = 24  # the byte of the header that gives the bits of a sample
 class Picture(Raster):
     """At its full depth, and upright by its EXIF tag. Without `colours`, a file with a palette gives its numbers."""
 
+    owns_pixels = True
+
     def __init__(self, path: StrPath, colours: bool = True) -> None:
         data = read_bytes(path)
         with warnings.catch_warnings():

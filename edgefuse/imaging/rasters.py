@@ -70,6 +70,7 @@ class Raster:
     notes: tuple[str, ...] = ()  # what of the file could not be used
     has_lost_coordinates = False
     in_memory = False
+    owns_pixels = False  # whether it holds them all, and so no caller or file can change them
     _hidden: NDArray[np.bool_] | None = None
 
     def __init__(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import zip_longest
@@ -81,8 +80,7 @@ class Frame:
         if self._copy and isinstance(image, np.ndarray) and image.nbytes <= _MAX_COPY_BYTES:
             return opened(image.copy(), name, files)
         raster = opened(image, name, files)
-        decoded_whole = isinstance(image, str | os.PathLike | list | tuple) and type(raster) is Raster
-        self.stands_alone = self.stands_alone and decoded_whole
+        self.stands_alone = self.stands_alone and raster.owns_pixels
         return raster
 
     def _run(self) -> None:

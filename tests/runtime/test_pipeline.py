@@ -107,13 +107,15 @@ def test_a_stream_gives_what_calls_give_even_when_the_camera_reuses_its_buffer(p
     assert pipeline(optical=cells((7, 7))).detections.boxes.tolist() == [[112, 112, 128, 128]]
 
 
-def test_every_source_is_started_before_any_is_awaited_and_a_stream_runs_a_frame_ahead(blobs):
-    pipeline, calls = blobs(a={}, b={}), []
+@pytest.mark.parametrize("as_file", [False, True])
+def test_every_source_is_started_before_any_is_awaited_and_a_stream_runs_a_frame_ahead(blobs, save, as_file):
+    pipeline, calls, image = blobs(a={}, b={}), [], sea((64, 64), [(9, 9, 20, 14)])
+    image = save("a.png", np.dstack([image] * 3)) if as_file else image
     for name, detector in pipeline.detectors.items():
         engine = detector.runner.engine
         engine.start = lambda slot, name=name: calls.append(name.upper())
         engine.wait = lambda slot, name=name, wait=engine.wait: calls.append(name) or wait(slot)
-    list(pipeline.stream([{"a": sea((64, 64), [(9, 9, 20, 14)]), "b": sea((64, 64), [(9, 9, 20, 14)])}] * 3))
+    list(pipeline.stream([{"a": image, "b": image}] * 3))
     assert "".join(calls) == "ABABabABabab"
 
 
