@@ -221,5 +221,7 @@ class VectorFile(Polygons):
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except (UnicodeError, UnboundLocalError) as error:  # the second is pyogrio's slip in handling the first
+            raise InputError(f"{self.path}: the text of its layer or crs (.prj) is not UTF-8; save it so") from error
         except RuntimeError as error:  # the base of pyogrio's errors
             raise InputError(f"{self.path}: damaged, or a file that belongs beside it is missing: {error}") from error

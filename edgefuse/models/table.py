@@ -50,7 +50,7 @@ class Table:
         if not _looks_like_a_table(fields):
             raise InputError(f"{path}: not a calibration table; make one with 'edgefuse calibrate'")
         if fields.get("version") != TABLE_VERSION:
-            raise InputError(f"{path}: table format {fields.get('version')} is not the {TABLE_VERSION} read here")
+            raise InputError(f"{path}: table format {fields.get('version')!r} is not the {TABLE_VERSION} read here")
         digest = fields.pop("sha256", None)
         table = parse(Table, fields, str(path))
         if table.digest() != digest:

@@ -71,7 +71,7 @@ def frame_of(result: Mapping[str, Any], where: str, default_id: str | None = Non
 
 def _frame(result: Mapping[str, Any], default_id: str | None) -> FrameRecord:
     if result["version"] != RESULT_VERSION:
-        raise ValueError(f"its version, {result['version']}, is not the {RESULT_VERSION} that this release reads")
+        raise ValueError(f"its version, {result['version']!r}, is not the {RESULT_VERSION} that this release reads")
     if result["status"] not in _STATUSES:
         raise ValueError(f"its status must be one of {', '.join(_STATUSES)}")
     own_id, time = frame_identifier(result.get("frame_id")), utc(result.get("time"))

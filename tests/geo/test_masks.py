@@ -143,12 +143,14 @@ def test_vector_files_that_cannot_be_used_say_why(tmp_path):
     polygons(tmp_path / "lines.shp", [square[0].boundary])
     polygons(tmp_path / "no_crs.shp", square).with_suffix(".prj").unlink()
     polygons(tmp_path / "no_index.shp", square).with_suffix(".shx").unlink()
+    latin = polygons(tmp_path / "latin.shp", square).with_suffix(".prj")
+    latin.write_bytes(latin.read_bytes().replace(b"GCS_WGS_1984", "Réseau".encode("latin-1")))
     for layer in ("land", "sea"):
         polygons(tmp_path / "two.gpkg", square, layer=layer)
     (tmp_path / "metres.geojson").write_text(json.dumps(shapely.box(5e5, 4e6, 6e5, 5e6).__geo_interface__))
     messages = {
         "lines.shp": "not as lines", "no_crs.shp": r"\.prj", "no_index.shp": "shx", "two.gpkg": "land, sea",
-        "metres.geojson": "degrees", "absent.shp": "no such file", "coast.zip": "unpack",
+        "metres.geojson": "degrees", "absent.shp": "no such file", "coast.zip": "unpack", "latin.shp": "UTF-8",
     }  # fmt: skip
     for name, message in messages.items():
         with pytest.raises(InputError, match=f"{name}.*{message}"):
