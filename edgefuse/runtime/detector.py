@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from time import monotonic, perf_counter
@@ -85,21 +87,25 @@ class Detector:
     @classmethod
     def from_engine(cls, built: Built, settings: SourceSettings, scouting: Built | None = None) -> Detector:
         with ExitStack() as on_failure:
-            engine = on_failure.enter_context(closing(built.load()))
-            scout = None
-            if scouting is not None:
-                scout = Scout(on_failure.enter_context(closing(scouting.load())), scouting.header.model, scouting.path)
+
+            def load(one: Built) -> Engine:
+                return on_failure.enter_context(closing(one.load()))
+
+            # Each takes some tenths of a second, and a back end loads without the GIL.
+            with ThreadPoolExecutor(1, "loader") as loader:
+                engines = loader.map(load, filter(None, (built, scouting)))
+                _warm_up_kernels()
+                engine = next(engines)
+                scout = None if scouting is None else Scout(next(engines), scouting.header.model, scouting.path)
             detector = cls(engine, built.header, settings, built.path, scout)
             on_failure.pop_all()
         return detector
 
     def _warm_up(self) -> None:
-        """Pay for first runs and for compilation now, and not on the first real frame."""
+        """Pay now for first runs and for this model's own kernels, and not on the first real frame."""
         gives_hulls = "hulls" in self.runner.warm_up()
         if self.scout is not None:
             self.scout.runner.warm_up()
-        scene.warm_up()
-        findings.warm_up()
         if findings.measures_hulls(self.model, self.settings.sensor or self.model.sensor, gives_hulls):
             hulls.warm_up()
         if self.model.turned_nms:
@@ -145,7 +151,7 @@ class Detector:
 
     def fingerprint(self) -> NDArray[np.float64]:
         """A summary of its engines' raw outputs for a fixed pattern. It changes if weights are corrupted in memory."""
-        return np.vstack([runner.fingerprint() for runner in self._runners])
+        return np.vstack([runner.fingerprint() for runner in self.runners])
 
     def scan(
         self,
@@ -169,7 +175,7 @@ class Detector:
         return Scan(views, self.model, self.runner, screen, choices, regions, deadline)
 
     @property
-    def _runners(self) -> list[Runner]:
+    def runners(self) -> list[Runner]:
         return [self.runner] if self.scout is None else [self.runner, self.scout.runner]
 
     @property
@@ -183,7 +189,7 @@ class Detector:
     def close(self) -> None:
         """Free the engines. Results stay valid."""
         with ExitStack() as each:
-            for runner in self._runners:
+            for runner in self.runners:
                 each.callback(runner.close)
 
     def __enter__(self) -> Detector:
@@ -191,3 +197,10 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@functools.cache
+def _warm_up_kernels() -> None:
+    """Start Numba, and load or compile the kernels that every frame needs."""
+    scene.warm_up()
+    findings.warm_up()

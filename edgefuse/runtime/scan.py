@@ -172,15 +172,16 @@ class Scan:
             raise EdgefuseError("the scan was interrupted")
         if self._error is not None:
             raise self._error
+        signature = self.views.scene.signature  # a pass over the image, made while the engine works
         self._wait_for_all()
         self._receive_ended()
         began = perf_counter()
         self._visibility.note_examined(self._taken - (self._put_off - self._started))
-        result = self._described(conf)
+        result = self._described(conf, signature)
         self.after_s += perf_counter() - began
         return result
 
-    def _described(self, conf: float) -> SourceResult:
+    def _described(self, conf: float, signature: int) -> SourceResult:
         views, visibility = self.views, self._visibility
         rows, chips, cut_off_at = self._findings.finish(conf)
         sure = rows[rows[:, SCORE] > conf]
@@ -204,7 +205,7 @@ class Scan:
             judged=judged,
             time=self.image.time,
             pixel_m=views.scale.pixel_m,
-            signature=views.scene.signature,
+            signature=signature,
             chips=chips,
         )
 

@@ -28,6 +28,7 @@ _SCOUTS = {"optical": "lean-optical", "sar": "lean-sar"}  # by sensor
 _SCOUT_ARCHITECTURE = "lean"
 _PART_OVERLAP_PX = 96  # as of tiles, where a detector's input is larger than the scout's
 _SCALE_SLACK = 2.0  # its training varies the ground scale by about this much beyond the range that it records
+_NO_SCOUT = "%s: only blank tiles are skipped, since the scout %s"
 
 log = logging.getLogger(__name__)
 
@@ -51,16 +52,14 @@ def obtain_scout(
         return None
     name = _SCOUTS.get(settings.sensor or model.sensor or "")
     if name is None or not are_ships(model.names):
-        log.warning(
-            "%s: only blank tiles are skipped, since the screen knows only optical and sar ships", settings.model
-        )
+        log.warning(_NO_SCOUT, settings.model, "is only for models of ships whose 'sensor' is optical or sar")
         return None
     backend = cast(BackendName, header.target["backend"])
     wanted = EngineSettings(name, None, header.precision, backend, workspace_mb=settings.workspace_mb, dla=header.dla)
     try:
         return obtain_engine(wanted, folder, build=build, progress=progress)
     except InputError as error:  # without it the answers are as good, so this must not ground a board
-        log.warning("%s: only blank tiles are skipped, since the screen cannot load: %s", settings.model, error)
+        log.warning(_NO_SCOUT, settings.model, f"cannot load: {error}")
         return None
 
 
