@@ -29,9 +29,10 @@ class _Instant:
 
 def _host_and_whole_ms(name: str | None, pairs: Sequence[dict[str, Any]]) -> tuple[float, float]:
     with Pipeline.load(name) as whole, Pipeline.load(name) as hollow:
-        engines = [_Instant(detector.runner.engine) for detector in hollow.detectors.values()]
-        for detector, engine in zip(hollow.detectors.values(), engines, strict=True):
-            detector.runner.engine = engine
+        runners = [runner for detector in hollow.detectors.values() for runner in detector.runners]
+        engines = [_Instant(runner.engine) for runner in runners]
+        for runner, engine in zip(runners, engines, strict=True):
+            runner.engine = engine
 
         def call(number: int) -> Result:
             for engine in engines:

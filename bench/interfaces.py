@@ -16,15 +16,17 @@ from typing import Any
 import numpy as np
 
 import edgefuse
-from bench.common import DATA, PYTHON, ROOT, interleaved, report
+from bench.common import DATA, PYTHON, elapsed_ms, interleaved, report
 from edgefuse.flight import downlink
 from edgefuse.imaging.reading import open_raster
 from edgefuse.imaging.simulation import simulate
+from edgefuse.models.reference import built_in_pipelines
 from edgefuse.profiling.benchmark import engines_alone_ms
 
 PAIRS, VTUAV = DATA / "composite-pairs/test", DATA / "vtuav-late-fusion"
 ANCHORAGE = DATA / "geotiff/s1-los-angeles/sigma0-db.tif"
 _BLOCK_LINES = 128
+_FRAMES = 20  # of a usual folder or pass
 _MEASURE = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
@@ -32,9 +34,6 @@ status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
 assert status in (0, 3), sys.argv  # some test pairs are wholly under cloud, and so degraded
 print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-_FIRST_RESULT = (
-    "import edgefuse; assert edgefuse.Pipeline.load()(optical='{0}/optical/{1}', sar='{0}/sar/{1}').status != 'failed'"
-)
 
 
 def _process(arguments: list[str], folder: Path, **environment: str) -> tuple[float, float]:
@@ -59,10 +58,10 @@ def _link_pairs(folder: Path, counts: tuple[int, ...]) -> None:
 
 
 def _write_passes(folder: Path) -> None:
-    """Results for passes of 10 and 100 overlapping frames, each a real anchorage moved east, and `serve` requests."""
+    """Results for a usual and a tenfold pass of overlapping frames, each an anchorage moved east; and requests."""
     with edgefuse.Pipeline.of_model("ship-sar", chips=True) as pipeline:
         result = pipeline(image=ANCHORAGE).to_dict()
-    for count in (10, 100):
+    for count in (_FRAMES, 10 * _FRAMES):
         (folder / f"pass{count}").mkdir()
         for number in range(count):
             east = 0.1 * number  # degrees, of the scene's 0.25
@@ -72,7 +71,7 @@ def _write_passes(folder: Path) -> None:
             footprint = [[lon + east, lat] for lon, lat in result["footprint"]]
             moved = result | {"frame_id": number, "time": 2 * number, "detections": ships, "footprint": footprint}
             (folder / f"pass{count}/{number}.json").write_text(json.dumps(moved))
-        frames = ({name: f"100/{name}/{number}.jpg" for name in ("optical", "sar")} for number in range(count))
+        frames = ({name: f"{count}/{name}/{number}.jpg" for name in ("optical", "sar")} for number in range(count))
         (folder / f"requests{count}").write_text("".join(json.dumps({"inputs": one}) + "\n" for one in frames))
 
 
@@ -91,45 +90,45 @@ def _write_results_files(folder: Path) -> None:
         (folder / f"x10/{name}.json").write_text(json.dumps(data if name == "truth" else tenfold(data, "image_id")))
 
 
-def _commands(first: str) -> dict[str, str]:
-    commands = {
-        "--help": "--help",
-        "doctor": "doctor",
-        "inspect": "inspect ship-sar",
-        "demo": "demo",
-        "demo lean": "demo lean --out lean-demo",
-        "run, one pair": f"run --input optical={PAIRS}/optical/{first} sar={PAIRS}/sar/{first} --out one",
-        "run, 100 pairs": "run --input optical=100/optical sar=100/sar --out many",
-    }
-    for count in (100, 1000):
-        inputs = f"optical={count}/optical sar={count}/sar"
-        commands[f"run --no-overlay, {count} pairs"] = f"run --input {inputs} --no-overlay --out pairs{count}"
-        commands[f"run lean --no-overlay, {count} pairs"] = f"run lean --input {inputs} --no-overlay --out lean{count}"
-        commands[f"detect --no-overlay, {count} images"] = f"detect ship-sar {count}/sar --no-overlay --out sar{count}"
-    commands["detect --chips, a scene"] = f"detect ship-sar {ANCHORAGE} --time 2021-01-05T13:52Z --chips --out scene"
-    for count in (10, 100):
-        frames = f"{count} frames"
-        commands[f"downlink encode, {frames}"] = f"downlink encode pass{count} --budget 8000 --out pass{count}.bin"
-        for suffix in ("json", "geojson", "html"):
-            commands[f"downlink decode to {suffix}, {frames}"] = f"downlink decode pass{count}.bin --out got.{suffix}"
-        for suffix in ("geojson", "html"):
-            commands[f"merge to {suffix}, {frames}"] = f"merge pass{count} --out pass.{suffix}"
-        commands[f"serve, {count} requests"] = f"serve lean < requests{count}"
-    for size, label in (("x1", "300 frames"), ("x10", "3,000 frames")):
-        inputs, truth = f"--input rgb={size}/rgb.json thermal={size}/thermal.json", f"--truth {size}/truth.json"
-        commands[f"fit, {label}"] = f"fit {truth} {inputs} --out fusion.yaml"
-        commands[f"fuse, {label}"] = f"fuse {inputs} --config fusion.yaml --out fused.json"
-        commands[f"eval, {label}"] = f"eval fused.json {truth}"
+def _fixed_commands(first: str) -> dict[str, str]:
+    """Those whose input has no size to speak of. The builds come first, as on a new board."""
+    pair = f"optical={PAIRS}/optical/{first} sar={PAIRS}/sar/{first}"
+    commands = {f"build {name}": f"build {name}" for name in built_in_pipelines()}
+    commands |= {"run, one pair": f"run --input {pair} --out one", "--help": "--help", "doctor": "doctor"}
+    commands |= {f"demo {name}": f"demo {name} --out demo-{name}" for name in built_in_pipelines()}
     return commands | {
-        "export, YOLOv5n": f"export {DATA}/checkpoints/yolov5n-sar.pt --out n.onnx",
-        "calibrate, 200 images": f"calibrate {ROOT}/engines/ship-sar.onnx {DATA}/ssdd/data.yaml --out t.json",
-        "quantize": "quantize ship-sar --precision int8 --out q.onnx",
-        "quantize --half": "quantize ship-sar --precision int8 --half --out half.onnx",
+        "inspect a model": "inspect ship-sar",
         "inspect a pipeline": "inspect lean",
-        "build": "build ship-sar --out sar.engine",
-        "bundle create": "bundle create --out a.bundle",
+        "detect --chips, a scene": f"detect ship-sar {ANCHORAGE} --time 2021-01-05T13:52Z --chips --out scene",
+        "export, YOLOv5n": f"export {DATA}/checkpoints/yolov5n-sar.pt --out n.onnx",
+        "quantize --half": "quantize ship-sar --precision int8 --half --out half.onnx",
+        "bundle create": "bundle create lean --out a.bundle",
         "bundle verify": "bundle verify a.bundle",
         "bundle install": "bundle install a.bundle --root root --allow-unsigned",
+    }
+
+
+def _sized_commands(times: int) -> dict[str, str]:
+    """Each on `times` the input that its name gives."""
+    count = times * _FRAMES
+    pairs, packets = f"--input optical={count}/optical sar={count}/sar", f"pass{count}.bin"
+    lists, truth = f"--input rgb=x{times}/rgb.json thermal=x{times}/thermal.json", f"--truth x{times}/truth.json"
+    of_frames = {
+        "run": f"run {pairs} --out drawn{count}",
+        "run lean --no-overlay": f"run lean {pairs} --no-overlay --out lean{count}",
+        "detect --no-overlay": f"detect ship-sar {count}/sar --no-overlay --out sar{count}",
+        "serve lean": f"serve lean < requests{count}",
+        "calibrate lean-sar": f"calibrate lean-sar {DATA}/ssdd/data.yaml --count {count} --out table.json",
+        "downlink encode": f"downlink encode pass{count} --budget 8000 --out {packets}",
+        "downlink decode to JSON": f"downlink decode {packets} --out got.json",
+        "downlink decode to a page": f"downlink decode {packets} --out got.html",
+        "merge to GeoJSON": f"merge pass{count} --out pass.geojson",
+        "merge to a page": f"merge pass{count} --out pass.html",
+    }
+    return {f"{name}, {_FRAMES} frames": line for name, line in of_frames.items()} | {
+        "fit, 300 frames": f"fit {truth} {lists} --out fusion.yaml",
+        "fuse, 300 frames": f"fuse {lists} --config fusion.yaml --out fused.json",
+        "eval, 300 frames": f"eval fused.json {truth}",
     }
 
 
@@ -185,25 +184,36 @@ def folder_run(name: str = "lean", pairs: int = 1000) -> None:
     report("folder-run", header, [(*row, seconds / (engines_s + decoding_s), megabytes)])
 
 
+def _time_commands(folder: Path) -> None:
+    """All share caches that start empty, so a first run pays for whatever the commands above it did not build."""
+    caches = {"EDGEFUSE_CACHE": str(folder / "engines"), "NUMBA_CACHE_DIR": str(folder / "kernels")}
+
+    def timed(line: str) -> tuple[float, float]:
+        return _process(["-m", "edgefuse", *line.split()], folder, **caches)
+
+    first, tenfold = min((PAIRS / "optical").iterdir()).name, _sized_commands(10)
+    rows = []
+    for name, line in (_fixed_commands(first) | _sized_commands(1)).items():
+        runs = [timed(line), timed(line)]
+        larger = timed(tenfold[name]) if name in tenfold else (None, 0.0)
+        rows.append((name, runs[0][0], runs[1][0], larger[0], max(megabytes for _, megabytes in (*runs, larger))))
+    report("commands", ("seconds", "first", "again", "ten times the input", "peak MB"), rows)
+
+
+def _time_calls() -> None:
+    with edgefuse.Pipeline.load("lean", chips=True) as pipeline:
+        scene = simulate(2)
+        first_ms = elapsed_ms(partial(pipeline, optical=scene.optical, sar=scene.sar))
+        usual, tenfold = (interleaved(_calls(pipeline, times), 2, 10) for times in (1, 10))
+    rows = [("the first Pipeline call", first_ms, None), *((name, usual[name], tenfold[name]) for name in usual)]
+    report("calls", ("`lean` with chips, ms", "12 ships, 640 px", "120 ships, 2,016 px"), rows)
+
+
 def interfaces() -> None:
-    first, rows = min((PAIRS / "optical").iterdir()).name, list[tuple[object, ...]]()
-    with tempfile.TemporaryDirectory() as scratch, edgefuse.Pipeline.load() as pipeline:
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        _link_pairs(folder, (100, 1000))
+        _link_pairs(folder, (_FRAMES, 10 * _FRAMES))
         _write_passes(folder)
         _write_results_files(folder)
-        runs = {
-            "import edgefuse": ["-c", "import edgefuse"],
-            "first fused result": ["-c", _FIRST_RESULT.format(PAIRS, first)],
-        }
-        runs |= {name: ["-m", "edgefuse", *line.split()] for name, line in _commands(first).items()}
-        for name, arguments in runs.items():
-            cold = None
-            if name in ("first fused result", "fit, 300 frames", "fuse, 300 frames", "merge to geojson, 10 frames"):
-                empty = tempfile.mkdtemp(dir=folder)
-                cold = _process(arguments, folder, EDGEFUSE_CACHE=empty, NUMBA_CACHE_DIR=empty)[0]
-                _process(arguments, folder)
-            rows.append((name, cold, *_process(arguments, folder)))
-        report("commands", ("", "first ever, s", "seconds", "peak MB"), rows)
-        usual, tenfold = (interleaved(_calls(pipeline, times), 2, 10) for times in (1, 10))
-    report("calls", ("ms", "12 ships, 640 px", "120 ships, 2,016 px"), [(k, usual[k], tenfold[k]) for k in usual])
+        _time_commands(folder)
+    _time_calls()

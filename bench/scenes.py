@@ -21,12 +21,14 @@ from edgefuse.core.board import memory_mb
 with edgefuse.Detector.load(sys.argv[1]) as detector:
     began = time.perf_counter()
     seen = detector.observe(sys.argv[2])
-    seconds, engine = time.perf_counter() - began, detector.runner.engine
-    began = time.perf_counter()
-    for _ in range(50):
-        engine.start(0)
-        engine.wait(0)
-    engine_s = (time.perf_counter() - began) / 50 * (seen.tiles - seen.skipped)
+    seconds, engine_s = time.perf_counter() - began, 0.0
+    # The detector ran on the tiles that were not skipped, and its scout, if it has one, on all.
+    for runner, runs in zip(detector.runners, (seen.tiles - seen.skipped, seen.tiles)):
+        began = time.perf_counter()
+        for _ in range(50):
+            runner.engine.start(0)
+            runner.engine.wait(0)
+        engine_s += (time.perf_counter() - began) / 50 * runs
     print(json.dumps([seen.tiles, seen.skipped, seconds, engine_s, memory_mb(field="VmHWM")]))
 """
 _SWATH_PIXEL_M = 10
@@ -52,7 +54,7 @@ def _bare_read(path: Path) -> None:
 
 
 def swath() -> None:
-    """A whole radar scene, against the least that it could take: the engine's runs and a bare read of the file."""
+    """A whole radar scene, against the least that it could take: the engines' runs and a bare read of the file."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for width, height in ((7900, 5400), (25_000, 17_000)):
@@ -65,5 +67,5 @@ def swath() -> None:
                 tiles, skipped, seconds, engine_s, megabytes = json.loads(printed)
                 times = seconds, engine_s, read_s, seconds / (engine_s + read_s)
                 rows.append((f"{width:,} x {height:,}", model, tiles, skipped, *times, square_km / seconds, megabytes))
-    times_header = ("seconds", "engine alone", "bare read", "x those two")
+    times_header = ("seconds", "engines alone", "bare read", "x those two")
     report("swath", ("uint16 GeoTIFF", "model", "tiles", "skipped", *times_header, "km2 a second", "peak MB"), rows)
