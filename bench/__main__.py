@@ -16,6 +16,7 @@ HOMES = {
     "peer_training": "peer_training",
     "peers": "peers",
     "sahi": "peers",
+    "ocean": "ocean",
     "host": "frames",
     "foreign": "foreign",
     "table5": "fusion_accuracy",
