@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.doubles.pythons import interpreter
+
 ROOT = Path(__file__).parents[1]
 SOURCES = ("Makefile", "README.md", "pyproject.toml", "setup.cfg", "setup.py", "calib", "edgefuse", "engines", "tools")
 # Each one's L4T, and its Ubuntu's Python and NumPy. Both have OpenCV 4.8, built for NumPy 1.
@@ -32,14 +34,6 @@ def run(*command, folder=None, **environment):
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
-
-
-def interpreter(version):
-    candidates = [shutil.which(f"python{version}"), *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
-    for candidate in filter(None, candidates):
-        if subprocess.run([candidate, "-c", "import ensurepip"], capture_output=True).returncode == 0:
-            return candidate
-    pytest.skip(f"needs Python {version}")
 
 
 @pytest.fixture

@@ -138,7 +138,7 @@ def fit_and_test(
     try:
         for done, fold in enumerate(np.array_split(np.arange(len(examples)), min(_FOLDS, len(examples))), 1):
             fitted = fit([*examples[: fold[0]], *examples[fold[-1] + 1 :]], by_centres)
-            after += [fused(examples[number], fitted) for number in fold]
+            after += [fused(examples[number], fitted) for number in fold.tolist()]
             if progress:
                 progress("cross-validating", done, _FOLDS)
         found["fused, after (held out)"] = after

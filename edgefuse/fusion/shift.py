@@ -103,7 +103,7 @@ def estimate_shift(a: Rows, b: Rows, limit: float, least_votes: int) -> tuple[fl
         return 0.0, 0.0
     _, x, y = _favourite(votes)
     best, x, y = _support(votes, x, y)
-    if best < max(least_votes, 2 * unshifted) or best < _LEAST_TURNOUT * min(voters, standing.sum()):
+    if best < max(least_votes, 2 * unshifted) or best < _LEAST_TURNOUT * min(voters, int(standing.sum())):
         return 0.0, 0.0
     for k in range(len(votes)):
         is_rival = math.hypot(votes[k, _X] - x, votes[k, _Y] - y) > 2 * votes[k, _TOLERANCE]

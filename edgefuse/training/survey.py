@@ -102,7 +102,7 @@ def _water(image: Image, grey: Image, boxes: Rows, speckled: bool) -> tuple[Imag
     relief = cv2.blur(cv2.absdiff(smooth_grey, cv2.blur(smooth_grey, (5, 5))), (3, 3))
     water = cv2.morphologyEx((alike & (relief <= _WATER_ROUGHNESS)).view(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5)))
     count, pools = cv2.connectedComponents(water)
-    reaches_a_ship = np.bincount(pools[beside], minlength=count) > 0
+    reaches_a_ship = np.bincount(pools[beside].astype(int), minlength=count) > 0
     reaches_a_ship[0] = False  # the label of all that is not water
     distance = cv2.distanceTransform(np.take(reaches_a_ship, pools.astype(int)).view(np.uint8), cv2.DIST_L2, 5)
     return distance.clip(0, 255).round().astype(np.uint8), colour

@@ -13,17 +13,20 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from tests.doubles.pythons import interpreter
+
 HERE = Path(__file__).parent
 CACHE = (
     Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgefuse-tests" / sys.implementation.cache_tag
 )
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 PYCUDA = "2026.1"
+# Each release's package, and the Python of the JetPack that it goes with. The older ones have no wheel for a later one.
 BINDINGS = {
-    "8.6": "tensorrt-bindings==8.6.1",
-    "10.3": "tensorrt-cu12-bindings==10.3.0",
-    "10.13": "tensorrt-cu13-bindings==10.13.3.9.post1",
-    "11.4": "tensorrt-cu13-bindings==11.4.0.106",
+    "8.6": ("tensorrt-bindings==8.6.1", "3.10"),
+    "10.3": ("tensorrt-cu12-bindings==10.3.0", "3.10"),
+    "10.13": ("tensorrt-cu13-bindings==10.13.3.9.post1", "3.12"),
+    "11.4": ("tensorrt-cu13-bindings==11.4.0.106", "3.12"),
 }
 _SURFACE = """
 import json, tensorrt_bindings as trt
@@ -79,8 +82,10 @@ def tensorrt_surface(version):
     """A JSON file of every class in that release's real bindings, with its members' signatures or values."""
     target = CACHE / f"tensorrt-{version}.json"
     if not target.exists():
+        package, python_version = BINDINGS[version]
+        python = interpreter(python_version)
         with tempfile.TemporaryDirectory() as scratch:
-            _pip("install", "--no-deps", "--target", scratch, BINDINGS[version])
+            _pip("install", "--no-deps", "--python-version", python_version, "--target", scratch, package)
             module = Path(scratch, "tensorrt_bindings", "tensorrt.so")
             wanted = re.findall(r" U (?!_?Py|dl)(\w+)$", _run("nm", "-D", "-u", module), re.MULTILINE)
             stubs = "".join(f"void *{name}(void) {{ return 0; }}\n" for name in wanted)
@@ -88,7 +93,7 @@ def tensorrt_surface(version):
                 _run(
                     "gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", f"{scratch}/{name}", "-xc", "-", input=stubs
                 )
-            surface = _run(sys.executable, "-c", _SURFACE, env={"LD_LIBRARY_PATH": scratch, "PYTHONPATH": scratch})
+            surface = _run(python, "-c", _SURFACE, env={"LD_LIBRARY_PATH": scratch, "PYTHONPATH": scratch})
         CACHE.mkdir(parents=True, exist_ok=True)
         target.write_text(json.dumps(json.loads(surface)))
     return target
@@ -96,8 +101,8 @@ def tensorrt_surface(version):
 
 def missing():
     """Why these doubles cannot be made on this machine, or None."""
-    if os.uname().machine != "x86_64" or sys.version_info[:2] > (3, 11):
-        return "TensorRT 8.6's bindings exist only for x86-64 and Python up to 3.11"
+    if os.uname().machine != "x86_64":
+        return "TensorRT 8.6's bindings exist only for x86-64"
     if not shutil.which("g++") or not (CUDA / "include" / "cuda.h").exists():
         return f"pycuda needs g++ and the CUDA headers in {CUDA}"
     return None
