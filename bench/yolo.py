@@ -37,7 +37,7 @@ _CALIBRATION_IMAGES_A_SET = 32  # about 100 in all, as our own tables have
 
 def yolo_class() -> Any:
     """Its YOLO class, with its settings kept out of the user's home and its analytics and downloads off."""
-    os.environ |= {"YOLO_CONFIG_DIR": str(WEIGHTS), "YOLO_VERBOSE": "false"}
+    os.environ |= {"YOLO_CONFIG_DIR": str(WEIGHTS), "YOLO_VERBOSE": "false", "YOLO_OFFLINE": "true"}
     import torchvision  # noqa: F401  # Ultralytics takes its faster NMS only if it is imported already
     import ultralytics
 

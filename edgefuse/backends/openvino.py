@@ -32,7 +32,7 @@ _SETTINGS = {
     "ENABLE_CPU_PINNING": False,  # the cores are the host program's to assign
 }
 _BOOKKEEPING_LAYERS = ("Const", "Input", "Output", "Reshape")  # they compute nothing
-_import_lock = threading.Lock()
+_import_lock = threading.RLock()
 _forks = ForkGuard("OpenVINO")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import logging
 import os
@@ -24,6 +25,7 @@ _START = (
 _EXIT_WAIT_S = 5.0  # a process that is stuck in a driver call dies only when that returns
 _STATUS_WAIT_S = 0.05  # its pipes close a moment before its exit status can be read
 _PIPE_BYTES = 1 << 16
+_MFD_CLOEXEC = 1  # of <sys/mman.h>: no other child inherits the memory
 
 
 class WorkerLost(EdgefuseError):
@@ -131,7 +133,10 @@ def working_folder() -> str:
 
 
 def _memory(name: str, owner: ExitStack) -> int:
-    handle = os.memfd_create(name)
+    """A memfd, from the C library: the portable builds of Python that uv and others install have no os.memfd_create."""
+    handle: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if handle < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     owner.callback(os.close, handle)
     return handle
 

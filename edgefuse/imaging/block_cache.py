@@ -16,7 +16,7 @@ _MOST_BYTES = 256 << 20  # past this, decoding twice is better than running out 
 _RECORD_BYTES = 512  # GDAL also counts its record of each block, at less than this; a cache just too small never hits
 
 _claims: weakref.WeakSet[Claim] = weakref.WeakSet()
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 class Claim:

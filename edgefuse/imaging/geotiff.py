@@ -52,7 +52,7 @@ class GdalRaster(Raster):
             gdal_error,
             UnicodeError,
         )
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         sides = side_files(Path(path))
         with self._reading(), warnings.catch_warnings(), ExitStack() as files:
             warnings.simplefilter("ignore")

@@ -47,7 +47,7 @@ Memory = dict[str, _Run]  # by source; it is replaced and never changed, and it 
 class FrozenWatch:
     def __init__(self) -> None:
         self.memory: Memory = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def judge(self, sources: Mapping[str, SourceResult], max_gap_s: float) -> dict[str, SourceResult]:
         """One frame's sources, with those that are frozen failed."""

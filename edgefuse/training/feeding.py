@@ -32,7 +32,13 @@ class Feed(torch.utils.data.Dataset[Batch]):
         orders = ((step, self.hard_spots) for step in self._steps)
         workers = min(_MOST_WORKERS, (os.cpu_count() or 1) - 1) if self._on_gpu else 0
         yield from torch.utils.data.DataLoader(
-            self, None, sampler=orders, num_workers=workers, pin_memory=self._on_gpu, worker_init_fn=_start_worker
+            self,
+            batch_size=None,
+            sampler=orders,
+            num_workers=workers,
+            pin_memory=self._on_gpu,
+            worker_init_fn=_start_worker,
+            multiprocessing_context="fork" if workers else None,  # any other start copies every image to each worker
         )
 
 
