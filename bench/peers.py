@@ -51,6 +51,8 @@ def peers() -> None:
             for label, conf in (("best", _best_threshold(scores)), ("default", DEFAULT_CONF)):
                 accuracy.append((f"`{model}`, {label} threshold", conf, *_f1s(scores, conf)))
             calls[f"`{model}`, array to ships"] = partial(detectors.enter_context(Detector.load(model)), frame)
+        risnet = detectors.enter_context(Detector.load("risnet-ship"))
+        calls["`risnet-ship`, arrays to ships"] = partial(risnet, frame, np.ascontiguousarray(frame[..., :1]))
         times = interleaved(calls, rounds=7)
     ours = times["`lean-optical`, array to ships"]
     report("peers", ("", "ms", "x `lean-optical`"), [(name, ms, ms / ours) for name, ms in times.items()])

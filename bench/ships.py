@@ -19,7 +19,7 @@ from edgefuse.imaging.reading import open_raster
 from edgefuse.runtime.detector import DEFAULT_CONF
 
 SETS = {"optical": ("sentinel2-ports", "planet", "airbus", "masati"), "sar": ("hrsid", "ssdd")}
-FAMILIES = ("ship", "lean")
+MODELS = {"optical": ("ship-optical", "lean-optical", "risnet-ship"), "sar": ("ship-sar", "lean-sar")}
 _FAINT = 0.02  # AP needs the faint detections too; F1 counts only those above the default threshold
 _PIXELS_M = (1, 3, 5, 10, 20, 30)
 Change = Callable[[LabelledImage], tuple[Any, float]]  # an image in place of the file, and its size against the file's
@@ -29,11 +29,15 @@ def val(name: str) -> list[LabelledImage]:
     return Dataset(ROOT / "engines" / "data" / f"{name}.yaml").split("val")
 
 
-def scores(detector: Detector, items: Sequence[LabelledImage], change: Change | None = None) -> CentreScores:
+def scores(
+    detector: Detector, items: Sequence[LabelledImage], change: Change | None = None, *, infrared: bool = True
+) -> CentreScores:
+    """A model of two cameras is given the set's near infrared, where it has one and `infrared` is left true."""
     truth, found = [], []
     for item in items:
         image, zoom = change(item) if change else (item.path, 1.0)
-        rows = detector.observe(image).detections.rows.copy()
+        second = [item.infrared if infrared else None] if len(detector.model.inputs) == 2 else []
+        rows = detector.observe(image, *second).detections.rows.copy()
         rows[:, BOX] /= zoom
         found.append(rows)
         with closing(open_raster(item.path)) as raster:
@@ -44,18 +48,22 @@ def scores(detector: Detector, items: Sequence[LabelledImage], change: Change | 
 def ships() -> None:
     rows = []
     for sensor, names in SETS.items():
-        for model in (f"{family}-{sensor}" for family in FAMILIES):
+        for model in MODELS[sensor]:
             with Detector.load(model, conf=_FAINT) as int8, Detector.load(model, precision="fp32") as fp32:
                 for name in names:
                     own = scores(int8, val(name))
                     point = own.at(DEFAULT_CONF)
                     exact = None if name in ("masati", "ssdd") else scores(fp32, val(name)).at(DEFAULT_CONF).f1
                     rows.append((model, name, own.objects, point.f1, point.precision, point.recall, own.ap, exact))
+    with Detector.load("risnet-ship", conf=_FAINT) as int8:
+        own = scores(int8, val("sentinel2-ports"), infrared=False)
+    point, model = own.at(DEFAULT_CONF), "risnet-ship, infrared lost"
+    rows.append((model, "sentinel2-ports", own.objects, point.f1, point.precision, point.recall, own.ap, None))
     report("ships", ("", "val of", "ships", "F1", "precision", "recall", "AP", "F1 in FP32"), rows)
 
 
 def screen() -> None:
-    """What the contrast screen saves and costs, on val images of several tiles."""
+    """What the screen saves and costs, on val images of several tiles."""
     rows = []
     for model, name in (("ship-optical", "sentinel2-ports"), ("ship-sar", "hrsid")):
         with Detector.load(model, screen=False) as whole, Detector.load(model, screen=True) as screened:
@@ -90,10 +98,10 @@ def _panchromatic(item: LabelledImage) -> tuple[Raster, float]:
 def scales() -> None:
     """Planet's 3 m val chips resampled to other pixels, so 1 m has no more detail than 3 m; and their bands' mean."""
     rows, items = [], val("planet")
-    for family in FAMILIES:
-        row: list[object] = [f"{family}-optical"]
+    for model in MODELS["optical"]:
+        row: list[object] = [model]
         for pixel_m, change in [*((size, _at(size)) for size in _PIXELS_M), (3, _panchromatic)]:
-            with Detector.load(f"{family}-optical", pixel_m=pixel_m) as detector:
+            with Detector.load(model, pixel_m=pixel_m) as detector:
                 row.append(scores(detector, items, change).at(DEFAULT_CONF).f1)
         rows.append(row)
     report("scales", ("F1", *(f"{size} m" for size in _PIXELS_M), "3 m, panchromatic"), rows)

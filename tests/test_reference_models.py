@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import yaml
 
-from edgefuse import Detector
+from edgefuse import Detector, Pipeline, Raster
 from edgefuse.cli.main import main
 from edgefuse.core.columns import centres
 from edgefuse.datasets.dataset import Dataset
 from edgefuse.evaluation.centres import score_centres
 from edgefuse.fusion.agreement import agreement
 from edgefuse.imaging.simulation import simulate
-from edgefuse.models.reference import BUILT_IN_PIPELINE
+from edgefuse.models.reference import BUILT_IN_PIPELINE, built_in_pipelines
 from tools import acceptance
 
 SHIP_MODELS = ("ship-optical", "ship-sar", "lean-optical", "lean-sar")
@@ -40,7 +40,7 @@ def f1(detector, items):
     return score_centres(truth, found, [item.min_length_px for item in items]).at(0).f1
 
 
-@pytest.mark.parametrize("name", ["optical-sar", "lean"])
+@pytest.mark.parametrize("name", built_in_pipelines())
 def test_the_demo_fuses_what_each_sensor_misses(cli, tmp_path, name):
     rows = {line.split()[0]: line.split()[1:] for line in cli("demo", name, "--out", tmp_path).out.splitlines()}
     assert rows["fused"] == ["12", "0", "0"] and int(rows["optical"][1]) > 0 and int(rows["sar"][1]) > 0
@@ -90,6 +90,31 @@ def test_a_small_ship_in_a_small_chip_is_found_and_measured(name):
     with Detector.load(name) as detector:
         ((length, beam, _),) = detector(chip).hulls
     assert length == pytest.approx(np.hypot(*np.ptp(scene.boxes.reshape(2, 2), axis=0)) / 2, rel=0.25) and beam < 6
+
+
+@pytest.mark.parametrize("infrared", ["working", "missing", "dead"])
+def test_risnet_finds_the_ships_of_real_ports_with_or_without_its_infrared(data, infrared):
+    truth, found = [], []
+    with Detector.load("risnet-ship") as detector:
+        for item in Dataset(BUILT_IN_PIPELINE.parent / "data/sentinel2-ports.yaml").split("val"):
+            shape = item.pixels(None, False).shape[:2]
+            second = {"working": item.infrared, "missing": None, "dead": np.zeros(shape, np.uint16)}[infrared]
+            seen = detector.observe(item.path, second)
+            assert seen.status == ("ok" if infrared == "working" else "degraded")
+            truth.append(item.truth_with_hulls(shape))
+            found.append(seen.detections.rows)
+    assert score_centres(truth, found).at(0).f1 > 0.6
+
+
+def test_one_raster_of_four_bands_serves_both_of_risnets_inputs():
+    scene = simulate()
+    infrared = np.ascontiguousarray(scene.optical[..., :1])
+    shuffled = Raster(np.dstack([infrared, scene.optical[..., ::-1]]), band_names=("nir", "blue", "green", "red"))
+    with Pipeline.load("rgb-nir-sar") as pipeline:
+        apart = pipeline(rgb=scene.optical, infrared=infrared, sar=scene.sar)
+        together = pipeline(rgb=shuffled, sar=scene.sar)
+    assert apart.status == together.status == "ok" and len(apart.detections) >= len(scene.boxes)
+    assert np.array_equal(apart.detections.rows, together.detections.rows)
 
 
 def test_a_recipe_builds_and_keeps_its_accuracy_in_int8(cli, data):

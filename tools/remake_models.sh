@@ -1,14 +1,14 @@
 #!/bin/sh
 # Remake the reference models, their tables and the built-in pipelines' fusion settings, after `make setup`.
 #
-#     tools/remake_models.sh [MODEL...] [hull] [fusion] [ablation]
+#     tools/remake_models.sh [MODEL...] [hull] [fusion]
 #
 # Training goes to runs/NAME, and carries on from there if it was stopped. engines/data describes the sets of ships.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
 DATA=../shared/data
-[ $# -gt 0 ] || set -- lean-optical lean-sar ship-optical ship-sar risnet-street hull fusion
+[ $# -gt 0 ] || set -- lean-optical lean-sar ship-optical ship-sar risnet-ship risnet-street hull fusion
 
 OPTICAL_SETS="sentinel2-ports planet airbus vhrships masati nwpu"
 SAR_SETS="hrsid ssdd s1-land"
@@ -19,7 +19,7 @@ train_ships() {
     run=$1
     shift
     case "$run" in
-    *-optical*) sets=$OPTICAL_SETS sensor="--sensor optical --pixel-m 2,5" ;;
+    *-optical* | risnet-ship) sets=$OPTICAL_SETS sensor="--sensor optical --pixel-m 2,5" ;;
     *-sar*) sets=$SAR_SETS sensor="--sensor sar --pixel-m 3,10" ;;
     esac
     edgefuse train "$@" $sensor $(printf -- '--data engines/data/%s.yaml ' $sets) --out "runs/$run"
@@ -61,6 +61,11 @@ for name in "$@"; do
         fine_tune "$name" --steps 2000 --rate 0.0015 --holdout 0.005 --checks 2
         ship --screen --threshold 0.5
         ;;
+    risnet-ship)
+        train_ships "$name" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
+        sets=sentinel2-ports # to calibrate on: no other has infrared
+        ship --threshold 0.2
+        ;;
     hull) python -m edgefuse.training.hulls "$DATA" --out engines/hull/hull.weights ;;
     risnet-street)
         edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "runs/$name-first" --steps 4000
@@ -76,25 +81,17 @@ for name in "$@"; do
         ;;
     fusion)
         pairs="$DATA/composite-pairs/fit"
-        for pipeline in optical-sar lean; do
+        for pipeline in optical-sar lean rgb-nir-sar; do
             seen="runs/fusion-$pipeline" fitted="engines/$pipeline.fusion.yaml"
-            edgefuse run "$pipeline" --input "optical=$pairs/optical" "sar=$pairs/sar" --no-overlay --out "$seen" ||
+            case "$pipeline" in
+            rgb-nir-sar) cameras="rgb=$pairs/optical infrared=$pairs/optical" ;; # their grey stands in for infrared
+            *) cameras="optical=$pairs/optical" ;;
+            esac
+            edgefuse run "$pipeline" --input $cameras "sar=$pairs/sar" --no-overlay --out "$seen" ||
                 [ $? -eq 3 ] # some frames are all cloud
             edgefuse fit --truth "$pairs/truth.json" --by-centres --out "$fitted" \
                 --input "optical=$seen/sources/optical.json" "sar=$seen/sources/sar.json"
             echo "simultaneous: false" >> "$fitted" # unless a frame's times or its user say so
-        done
-        ;;
-    ablation) # the table in docs/risnet.md
-        for part in infrared rgb "" mutual-information; do
-            run="runs/ablation-${part:-whole}" rgb="$DATA/msrs-det/images/val" infrared="$DATA/msrs-det/infrared/val"
-            edgefuse train risnet-small --data "$DATA/msrs-det/data.yaml" --out "$run" \
-                --steps 500 --checks 1 ${part:+--without "$part"}
-            edgefuse export "$run/best.safetensors" --size 480x640 --out "$run/model.onnx"
-            case "$part" in rgb) rgb= ;; infrared) infrared= ;; esac
-            edgefuse detect "$run/model.onnx" ${rgb:+"$rgb"} ${infrared:+"$infrared"} \
-                --conf 0.001 --no-overlay --out "$run/val"
-            edgefuse eval "$run/val/coco.json" --truth "$DATA/msrs-det/data.yaml" --by-lighting
         done
         ;;
     *)

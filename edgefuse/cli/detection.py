@@ -8,7 +8,7 @@ from typing import Any
 from edgefuse.cli import common
 from edgefuse.cli.common import Arguments, Parser, command
 
-_PIPELINE = "optical-sar (the default), lean, or a pipeline file, bundle or bundle root"
+_PIPELINE = "optical-sar (the default), lean, rgb-nir-sar, or a pipeline file, bundle or bundle root"
 _TIME = "ISO 8601 or Unix seconds, for all inputs or as NAME=TIME for one; default: each file's own"
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from edgefuse.training.recipe import Part, Recipe, RedundancyLoss
 
-USUAL_REDUNDANCY: RedundancyLoss = "gaussian"
+USUAL_REDUNDANCY: RedundancyLoss = "none"  # neither form gains accuracy in the ablation of docs/risnet.md
 
 
 @dataclass(frozen=True)
