@@ -14,6 +14,7 @@ Blocks = NDArray[np.float32]  # (blocks, pixels, bands): small squares of an ima
 
 _PATCH_PX, _PATCHES_A_SIDE = 128, 8  # a million pixels at most, however large the scene
 _PIECE_PX = _PATCH_PX * _PATCHES_A_SIDE
+_ONE_READ_PX = 3 * _PIECE_PX  # up to this width, a whole row costs less to read than each of its patches
 _FRAME_PIXELS = 1 << 22  # a camera's frame, which is looked at whole if that needs no copy
 _BLOCK_PX = 16  # enough pixels for a deviation, and few enough to fit between the quays of a port
 _SMALLEST_BLOCK_PX = 4
@@ -51,11 +52,18 @@ class Sampled:
 
     def _mosaic(self) -> Sample:
         rows, columns = _spans(self.raster.shape[0]), _spans(self.raster.shape[1])
-        grid = [[self._read(Window(left, top, width, height)) for left, width in columns] for top, height in rows]
+        grid = [self._patches(top, height, columns) for top, height in rows]
         raw = np.vstack([np.hstack([patch.raw for patch in row]) for row in grid])
         if grid[0][0].masked is None:
             return Sample(raw, None)
         return Sample(raw, np.block([[patch.masked for patch in row] for row in grid]))
+
+    def _patches(self, top: int, height: int, columns: list[tuple[int, int]]) -> list[Sample]:
+        if self.raster.shape[1] > _ONE_READ_PX:
+            return [self._read(Window(left, top, width, height)) for left, width in columns]
+        raw, masked = self._read(Window(0, top, self.raster.shape[1], height))
+        parts = [np.s_[:, left : left + width] for left, width in columns]
+        return [Sample(raw[part], None if masked is None else masked[part]) for part in parts]
 
 
 def _spans(side: int) -> list[tuple[int, int]]:
@@ -82,7 +90,8 @@ def cut_into_blocks(raw: NDArray[Any], missing: NDArray[np.bool_] | None) -> Blo
         values[missing] = np.nan
     height, width, bands = values.shape
     side = int(np.clip(min(height, width) // _BLOCKS_A_SIDE, _SMALLEST_BLOCK_PX, _BLOCK_PX))
-    padded = np.pad(values, [(0, -height % side), (0, -width % side), (0, 0)], "symmetric")
+    below, beside = -height % side, -width % side
+    padded = np.pad(values, [(0, below), (0, beside), (0, 0)], "symmetric") if below or beside else values
     squares = padded.reshape(len(padded) // side, side, -1, side * bands).swapaxes(1, 2)
     blocks = squares.reshape(-1, side * side, bands)
     if missing is None:
