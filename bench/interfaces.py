@@ -126,9 +126,9 @@ def _sized_commands(times: int) -> dict[str, str]:
         "merge to a page": f"merge pass{count} --out pass.html",
     }
     return {f"{name}, {_FRAMES} frames": line for name, line in of_frames.items()} | {
-        "fit, 300 frames": f"fit {truth} {lists} --out fusion.yaml",
-        "fuse, 300 frames": f"fuse {lists} --config fusion.yaml --out fused.json",
-        "eval, 300 frames": f"eval fused.json {truth}",
+        "fit, 300 frames": f"fit {truth} {lists} --out fusion{times}.yaml",
+        "fuse, 300 frames": f"fuse {lists} --config fusion{times}.yaml --out fused{times}.json",
+        "eval, 300 frames": f"eval fused{times}.json {truth}",
     }
 
 

@@ -19,7 +19,7 @@ from edgefuse.backends import Engine, load_on_cpu
 from edgefuse.core.columns import SCORE, Rows
 from edgefuse.core.errors import EdgefuseError, InputError, suggest
 from edgefuse.core.files import StrPath, read_bytes
-from edgefuse.core.model_info import ModelInfo
+from edgefuse.core.model_info import DEFAULT_IOU, ModelInfo
 from edgefuse.core.progress import Progress
 from edgefuse.fusion.agreement import agreement
 from edgefuse.imaging.reading import ImageLike, opened
@@ -37,7 +37,6 @@ DEFAULT_IMAGES = 200
 _CHECK_IMAGES = 32  # they are held in memory, and run once for each method
 _BIAS_IMAGES = 32  # a mean over every pixel settles in far fewer images than a range does
 _FAINT = 0.02  # so that a box which INT8 only weakens is still there to compare
-_USUAL_IOU = 0.45
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +91,7 @@ def _run(engine: Engine, images: list[Pixels]) -> dict[str, NDArray[np.float32]]
 
 
 def _boxes(outputs: dict[str, NDArray[np.float32]], info: ModelInfo) -> Rows:
-    return suppress(outputs["detections"], _FAINT, info.iou or _USUAL_IOU)
+    return suppress(outputs["detections"], _FAINT, info.iou or DEFAULT_IOU)
 
 
 def _tapped(model: onnx.ModelProto, info: ModelInfo, tensors: Iterable[str]) -> Engine:

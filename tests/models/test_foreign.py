@@ -57,6 +57,11 @@ def test_each_yolo_layout_gives_its_boxes_with_no_option(export, layout, opset, 
     assert (found.labels, info.size, info.iou) == (["ship", "buoy"], (96, 128), iou)
 
 
+@pytest.mark.parametrize(("release", "iou"), [("8.3.300", 0.7), ("8.4.190", 0.7), ("8.4.255", 0.5), ("10.0.1", 0.5)])
+def test_the_nms_is_that_of_the_release_that_exported_the_graph(export, release, iou):
+    assert read_model(export(foreign_graph(version=release)))[1].iou == iou
+
+
 def test_six_columns_of_a_classic_yolov5_are_not_taken_for_a_ranked_list(export):
     rows = found_by(export(foreign_graph("classic of one class"))).rows
     assert rows == pytest.approx(ROWS[:1] * [1, 1, 1, 1, 0.99, 1], abs=1e-3)

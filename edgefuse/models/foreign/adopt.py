@@ -29,7 +29,9 @@ from edgefuse.models.model_file import CANDIDATES, IR_VERSION, SIDE_STEP, check_
 
 _DEFAULT_SIZE = (640, 640)
 _CHANNEL_COUNTS = (1, 3)
-_ULTRALYTICS_IOU, _NO_NMS = 0.7, 1.0
+_NO_NMS = 1.0
+# The overlap at which Ultralytics' `predict` drops a box. It was lowered after 8.4.190, and by this release.
+_EARLIER_ULTRALYTICS_IOU, _ULTRALYTICS_IOU, _IOU_LOWERED_BY = 0.7, 0.5, (8, 4, 255)
 _THEIRS = "theirs/"  # before the name of each of the network's tensors, so that none is also one of ours
 
 
@@ -79,7 +81,7 @@ def adopt(
         version=MODEL_VERSION,
         pixel_m=pixel_m,
         max_zoom=max_zoom,
-        iou=_own_iou(layout),
+        iou=_own_iou(layout, declared),
         turned_nms=layout.turned,
         final_hulls=layout.turned,
     )
@@ -151,8 +153,10 @@ def _trial(model: onnx.ModelProto) -> dict[str, Array]:
         raise UnsupportedError(f"it does not run: {error}") from error
 
 
-def _own_iou(layout: Layout) -> float | None:
+def _own_iou(layout: Layout, declared: Declared) -> float | None:
     """The NMS that the network's makers run it with. Classic YOLOv5's is our default."""
     if layout.scoring == "ranked":
         return _NO_NMS
-    return _ULTRALYTICS_IOU if layout.scoring == "classes" and layout.parts[0].transposed else None
+    if layout.scoring != "classes" or not layout.parts[0].transposed:
+        return None
+    return _ULTRALYTICS_IOU if declared.release >= _IOU_LOWERED_BY else _EARLIER_ULTRALYTICS_IOU

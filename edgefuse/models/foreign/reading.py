@@ -35,6 +35,7 @@ class Declared:
     end_to_end: bool = False
     family: str | None = None  # such as "yolo11n"
     by_yolo: bool = False  # whether one of those exporters wrote it
+    release: tuple[int, ...] = ()  # of Ultralytics, such as (8, 4, 190)
 
 
 def read_foreign(path: StrPath) -> onnx.ModelProto:
@@ -89,6 +90,7 @@ def declared_by(model: onnx.ModelProto) -> Declared:
         end_to_end=metadata.get("end2end", "").lower() == "true",
         family=family[0].lower() if family else None,
         by_yolo="names" in metadata,
+        release=tuple(map(int, re.findall(r"[0-9]{1,9}", metadata.get("version", "")))),
     )
 
 
