@@ -54,8 +54,6 @@ clean:
 	touch $@
 
 # No torch on a Jetson: PyPI's brings CUDA 13 libraries, which JetPack 6 cannot use, and only training needs it.
-# Most of torch is never imported, and compiling all of it takes minutes.
-.venv/.everything: export PIP_COMPILE := no
 .venv/.everything: .venv/.runtime
 	$(call install,geo eval flight dev $(if $(JETSON),,train))
 	$(if $(GPU),-$(call install,gpu))
