@@ -31,10 +31,14 @@ _CACHE_BYTES = 4 << 30
 _MIN_SIDE_PX = 2.0
 _SHORTEST_SHIP_PX = 7.0  # a shorter one is a speck like any whitecap, and to teach it is to teach false alarms
 _MIN_VISIBLE = 0.35  # of a cut object's length, or of its box's area
-_LARGE_BATCH_SHARE = 0.3  # of batches, which are a few crops of twice the side: for large objects and far borders
+# Shares of batches that are fewer crops of several times the side: for large objects, and borders that are far away.
+_SIDE_FACTOR_SHARES = {1: 0.6, 2: 0.28, 3: 0.12}
 _COARSER_SHARE = 0.25  # of overhead crops, which show the ground as a coarser sensor would
 _TURNED_SHARE = 0.6  # of crops of ships; the rest keep the pixel grid, and so the sharpness, of their image
-_FINER_SHARE = 0.1  # of crops of unknown scale, which show it as a finer sensor would, with ships larger than usual
+# Shares of crops of unknown scale that show it as a finer sensor would. Few labelled ships are hundreds of pixels long,
+# and only a large crop can hold one. A network that has seen none takes the bright parts of one for small ships.
+_FINER_SHARE, _FINER_SHARE_IF_LARGE = 0.1, 0.4
+_FINER_ZOOMS = (1.3, 4.0)
 _PASTED_SHARE = 0.15  # of crops; with more, most ships are pasted, and any bright shape at a quay passes for one
 _RESTYLED_SHARE = 0.7  # of overhead crops; the rest look as their sensor made them
 _CLOUD_SHARE, _HIDING_OPACITY = 0.07, 0.8
@@ -100,9 +104,7 @@ class Crops(torch.utils.data.Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self._recipe.seed, step])
-        side, count = self._recipe.crop, self._recipe.batch
-        if 2 * side <= self._recipe.size and count >= 4 and rng.random() < _LARGE_BATCH_SHARE:
-            side, count = 2 * side, count // 4
+        side, count = self._side_and_count(rng)
         images, objects, origins, unlabelled_below = zip(*(self._sample(side, rng) for _ in range(count)), strict=True)
         table = np.vstack(objects)
         columns = (_boxes(table).clip(0, side), table[:, HULL], table[:, SHAPE_TRUST], np.array(unlabelled_below))
@@ -112,6 +114,13 @@ class Crops(torch.utils.data.Dataset[Batch]):
             *(torch.from_numpy(column).float() for column in columns),
         )
         return Batch(torch.from_numpy(np.stack(images)), targets, torch.from_numpy(np.stack(origins)))
+
+    def _side_and_count(self, rng: Random) -> tuple[int, int]:
+        """Of a batch's samples. Whatever the side, the batch has about as many pixels."""
+        side, count = self._recipe.crop, self._recipe.batch
+        wanted = rng.choice(list(_SIDE_FACTOR_SHARES), p=list(_SIDE_FACTOR_SHARES.values()))
+        factor = min(int(wanted), self._recipe.size // side, math.isqrt(count)) or 1
+        return factor * side, round(count / factor**2)
 
     def _sample(self, side: int, rng: Random) -> _Sample:
         """A mosaic of one, two or four crops."""
@@ -141,7 +150,7 @@ class Crops(torch.utils.data.Dataset[Batch]):
             lose_a_camera(image, rng)
         return _Sample(image, objects, origins, unlabelled_below)
 
-    def _zoom(self, source: Survey, rng: Random) -> float:
+    def _zoom(self, source: Survey, rng: Random, large: bool) -> float:
         """Around the zoom of inference, where an overhead image is tiled and never shrunk to fit."""
         if not self._overhead:  # distance varies, and so does an object's size
             return self._recipe.size / max(source.shape) * log_uniform(rng, 0.45, 1.9)
@@ -150,15 +159,15 @@ class Crops(torch.utils.data.Dataset[Batch]):
             zoom = source.pixel_m / float(np.clip(source.pixel_m, *self._recipe.pixel_m))
         if rng.random() < _COARSER_SHARE:
             return zoom * log_uniform(rng, 0.4, 0.78)
-        if not source.pixel_m and rng.random() < _FINER_SHARE:
-            return zoom * log_uniform(rng, 1.3, 2.2)
+        if not source.pixel_m and rng.random() < (_FINER_SHARE_IF_LARGE if large else _FINER_SHARE):
+            return zoom * log_uniform(rng, *_FINER_ZOOMS)
         return zoom * log_uniform(rng, 0.78, 1.3)
 
-    def _turn(self, source: Survey, rng: Random) -> Rows:
-        """The 2 x 2 matrix that zooms, mirrors and turns an image into a crop."""
+    def _turn(self, source: Survey, rng: Random, large: bool = False) -> Rows:
+        """The 2 x 2 matrix that zooms, mirrors and turns an image into a crop, which may be a `large` one."""
         stretch = np.exp(rng.uniform(-1, 1, 2) * (0.08 if self._overhead else 0.25))
         mirrored = rng.random(3) < self._recipe.flip * np.array([1, self._overhead, self._overhead])
-        matrix = np.diag(self._zoom(source, rng) * stretch * np.where(mirrored[:2], -1, 1))
+        matrix = np.diag(self._zoom(source, rng, large) * stretch * np.where(mirrored[:2], -1, 1))
         matrix = matrix[::-1] if mirrored[2] else matrix
         if self._ships and self._recipe.flip and rng.random() < _TURNED_SHARE:
             angle = rng.uniform(0, 2 * math.pi)
@@ -170,7 +179,7 @@ class Crops(torch.utils.data.Dataset[Batch]):
         for _ in range(_AIM_TRIES):  # an object too large or too small for this crop waits for another
             aim = self.aiming.aim(rng)
             source = self._surveys[aim.number]
-            matrix = self._turn(source, rng)
+            matrix = self._turn(source, rng, large=room.min() > self._recipe.crop)
             length = aim.length * math.sqrt(abs(np.linalg.det(matrix)))
             if length < room.min() and not (self._ships and 0 < length < _SHORTEST_SHIP_PX):
                 break

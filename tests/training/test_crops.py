@@ -36,7 +36,7 @@ def crops_of(save, tmp_path, monkeypatch):
         save("all/a.png", image)
         (tmp_path / "all/a.txt").write_text("0 " + " ".join(map(str, corners.ravel())))
         (tmp_path / "data.yaml").write_text(f"train: all\nnames: [ship]\n{keys}")
-        recipe = recipe_for("lean", sensor=sensor, batch=8, **settings)
+        recipe = recipe_for("lean", sensor=sensor, **{"batch": 8} | settings)
         return Crops(
             [LabelledSet(Dataset(tmp_path / "data.yaml").split("train"), 1)], recipe, ships=ships, paired=False
         )
@@ -53,6 +53,12 @@ def test_hulls_follow_real_and_pasted_ships_through_every_turn(crops_of):
             assert images[sample, keel[:, 1], keel[:, 0]].float().mean() > 140
         most = max(most, int(torch.bincount(targets.sample).max()))
     assert most > 4, "only pasting gives a sample more ships than it has crops"
+
+
+def test_some_batches_show_a_ship_longer_than_the_usual_crop_in_as_many_pixels(crops_of):
+    batches = list(map(crops_of(sea((300, 400), level=20), crop=128, batch=18).__getitem__, range(30)))
+    assert {tuple(batch.images.shape[:2]) for batch in batches} == {(18, 128), (4, 256), (2, 384)}
+    assert max(batch.targets.hulls[:, 0].max() for batch in batches) > 128
 
 
 def test_other_objects_keep_upright_boxes(crops_of):
