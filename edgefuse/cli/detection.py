@@ -44,7 +44,7 @@ def _add_run_options(parser: Parser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="a run that was stopped there carries on")
     common.add_engine_options(parser)
     parser.add_argument("--conf", type=float, help="the least score to report; default: 0.25, or the pipeline's")
-    parser.add_argument("--iou", type=float, help="the overlap at which boxes are duplicates; default: 0.45")
+    parser.add_argument("--iou", type=float, help="the overlap of duplicates; default: the model's own, or 0.45")
     parser.add_argument("--max-detections", type=int, metavar="N", help="for each source and frame; default: 100000")
     parser.add_argument("--screen", action=argparse.BooleanOptionalAction, help="skip featureless sea")
     parser.add_argument("--budget-s", type=float, metavar="SECONDS", help="start no more of a frame's tiles after this")

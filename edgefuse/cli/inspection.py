@@ -14,14 +14,15 @@ from edgefuse.bundles.slots import Root
 from edgefuse.cli.common import print_facts, print_json
 from edgefuse.core.errors import InputError, require
 from edgefuse.core.files import read_bytes, read_text, read_yaml, starts_with
-from edgefuse.core.schema import plain
+from edgefuse.core.schema import field_name, plain
+from edgefuse.fusion.settings import FusionSettings
 from edgefuse.imaging.folders import IMAGE_SUFFIXES
 from edgefuse.imaging.reading import open_raster
 from edgefuse.models.engine_file import is_engine, read_engine
 from edgefuse.models.reference import built_in_pipelines, reference_models
 from edgefuse.models.table import Table
 from edgefuse.runtime.opening import is_bundled
-from edgefuse.runtime.settings import is_built_in, load_build_targets
+from edgefuse.runtime.settings import PipelineSettings, is_built_in, load_build_targets
 
 
 def show(name: str, as_json: bool) -> None:
@@ -52,7 +53,7 @@ def inspect(name: str) -> dict[str, Any]:
         counts = {"ranges": len(table.ranges), "bias_corrections": len(table.bias_corrections)}
         return {"kind": "calibration table"} | dict(plain(table)) | counts
     if suffix in (".yaml", ".yml"):
-        return {"kind": "settings"} | dict(plain(load_build_targets(name)))
+        return _settings(name)
     return _image(path) if suffix in IMAGE_SUFFIXES else _model(path)
 
 
@@ -65,6 +66,14 @@ def describe_bundle(bundle: Bundle) -> dict[str, Any]:
         "signed": bundle.signed,
         "files": files,
     }
+
+
+def _settings(name: str) -> dict[str, Any]:
+    written = read_yaml(name)
+    keys = set(map(field_name, written)) if isinstance(written, dict) else set()
+    if keys & (FusionSettings.__dataclass_fields__.keys() - PipelineSettings.__dataclass_fields__.keys()):
+        return {"kind": "fusion settings"} | dict(plain(FusionSettings.load(name)))
+    return {"kind": "settings"} | dict(plain(load_build_targets(name)))
 
 
 def _weights(path: Path) -> dict[str, Any]:

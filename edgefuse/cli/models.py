@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--out", required=True, metavar="GRAPH.onnx")
 
     parser = command(commands, "build", build)
-    parser.add_argument("model", metavar="MODEL_OR_RECIPE", help="a model, a recipe, or a pipeline's name or file")
+    parser.add_argument("model", metavar="MODEL_OR_RECIPE", help="a model, a recipe, a pipeline or a bundle root")
     parser.add_argument("--calib", metavar="TABLE")
     parser.add_argument("--out", dest="engine", metavar="ENGINE", help="default: the cache that pipelines load from")
     common.add_engine_options(parser)
@@ -92,10 +92,16 @@ def build(arguments: Arguments) -> None:
     """
     from edgefuse.core.files import check_output, starts_with
     from edgefuse.models.engine_file import MAGIC, is_engine
+    from edgefuse.models.reference import reference_models
     from edgefuse.runtime.ensemble import Ensemble
+    from edgefuse.runtime.opening import is_bundled
     from edgefuse.runtime.scout import obtain_scout
-    from edgefuse.runtime.settings import load_build_targets
+    from edgefuse.runtime.settings import is_built_in, load_build_targets
 
+    is_named = is_built_in(arguments.model) or arguments.model in reference_models()
+    if not is_named and is_bundled(arguments.model):
+        _build_root(Path(arguments.model), arguments)
+        return
     pipeline = load_build_targets(arguments.model)
     if len(pipeline.sources) > 1 and given(arguments, "engine", "calib", "check"):
         raise InputError(f"{arguments.model}: has several sources, but --out, --calib and --check are for one model")
@@ -113,6 +119,21 @@ def build(arguments: Arguments) -> None:
         sources[name] = dataclasses.replace(source, inputs=built.header.model.inputs) if alone else source
     # Loading compiles each kernel that these sources use into Numba's cache. It also proves that the engines load.
     Ensemble(dataclasses.replace(pipeline, sources=sources, land_mask=None, area_of_interest=None), build=False).close()
+
+
+def _build_root(path: Path, arguments: Arguments) -> None:
+    """Both slots, so that the way back works too. Opening one builds what it lacks, and checks its known answer."""
+    from edgefuse.bundles.slots import Root
+    from edgefuse.runtime.opening import LoadOptions, open_installed
+
+    if not path.is_dir():
+        raise InputError(f"{path}: a bundle's engines are built when it is installed; see 'edgefuse bundle install'")
+    slots = Root(path.absolute()).installed()
+    if given(arguments, "calib", "engine", "precision", "workspace_mb", "dla", "check"):
+        raise InputError(f"{path}: its bundles decide how they are built, so the only option for a root is --backend")
+    for slot in slots:
+        with open_installed(slot, LoadOptions(given(arguments, "backend"), progress=Bars())) as ensemble:
+            print(f"bundle {ensemble.bundle}: its engines are up to date, and give its known answer")
 
 
 def _print_built(name: str, built: Any) -> None:

@@ -26,7 +26,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--size", type=float, nargs=2, metavar=("W", "H"), help="of the frames, for a decay in frames")
     parser.add_argument("--pixel-m", type=float, metavar="M", help="the pixel size, for a decay in metres")
     parser.add_argument(
-        "--simultaneous", action=argparse.BooleanOptionalAction, help="whether the sources saw one instant; default: so"
+        "--simultaneous",
+        action=argparse.BooleanOptionalAction,
+        help="whether the sources saw one instant; default: what --config says, or else yes",
     )
 
     parser = command(commands, "fit", fit)

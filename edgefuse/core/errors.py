@@ -37,5 +37,7 @@ def require(module: str, extra: str) -> ModuleType:
 def suggest(word: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the near one, or else all of them."""
     names = list(known)
+    if not names:
+        return "there are none"
     near = difflib.get_close_matches(str(word).lower(), names, n=1)
     return f"did you mean '{near[0]}'?" if near else f"expected one of: {', '.join(names)}"

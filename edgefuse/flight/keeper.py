@@ -133,7 +133,7 @@ class Keeper:
         self._counts.update(["self_tests"] if reply.value else ["self_tests", "self_test_failures"])
         if not reply.value:
             cause = reply.error or "the engines' output has changed"
-            raise WorkerLost(f"the known-answer test failed, so results since the last one may be wrong: {cause}")
+            raise WorkerLost(f"the self-test failed, so results since the last one may be wrong: {cause}")
         self._test_at = time.monotonic() + self._limits.self_test_s
 
     # Restarts

@@ -156,7 +156,8 @@ class _Order:
     @property
     def key(self) -> str:
         facts = [self.revision, self.model_sha256, self.table_sha256, self.precision, self.target]
-        facts += [self.settings.workspace_mb, self.settings.dla]
+        # The builder's workspace changes no answer, so a load need not name it. Revision 1 did count it.
+        facts += [self.settings.workspace_mb if self.revision == 1 else None, self.settings.dla]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     @property
@@ -172,7 +173,10 @@ class _Order:
         except InputError as error:
             log.warning("%s", error)
             return None
-        return Built(header, plan, backend, self.path, False) if header.key == self.key else None
+        other_workspace = self.revision > 1 and self.settings.workspace_mb not in (None, header.workspace_mb)
+        if header.key != self.key or other_workspace:
+            return None
+        return Built(header, plan, backend, self.path, False)
 
 
 def _compile(
@@ -200,6 +204,7 @@ def _compile(
         table_file=str(table_path) if table else None,
         table_sha256=order.table_sha256,
         dla=order.settings.dla,
+        workspace_mb=order.settings.workspace_mb,
     )
     return Built(header, plan, backend, None, True)
 

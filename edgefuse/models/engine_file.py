@@ -35,6 +35,7 @@ class EngineHeader:
     table_file: str | None = None
     table_sha256: str | None = None
     dla: int | None = None
+    workspace_mb: int | None = None  # what its builder was allowed, if that was not the default
 
 
 def write_engine(path: StrPath, header: EngineHeader, plan: bytes) -> None:

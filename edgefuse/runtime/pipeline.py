@@ -52,12 +52,14 @@ class Pipeline:
         return cls(Ensemble(load_settings(path).overridden(**overrides), build=build, progress=progress))
 
     @classmethod
-    def of_model(cls, model: StrPath, *, progress: Progress | None = None, **overrides: Any) -> Pipeline:
+    def of_model(
+        cls, model: StrPath, *, build: bool = True, progress: Progress | None = None, **overrides: Any
+    ) -> Pipeline:
         """A pipeline of one source, whose inputs are the model's own: `image`, or `rgb` and `infrared`."""
         settings = PipelineSettings.of_model(SourceSettings(model=str(model))).overridden(**overrides)
         (source,) = settings.sources.values()
-        inputs = obtain_engine(source, progress=progress).header.model.inputs
-        return cls(Ensemble(settings.overridden(inputs=inputs), progress=progress))
+        inputs = obtain_engine(source, settings.engines, build=build, progress=progress).header.model.inputs
+        return cls(Ensemble(settings.overridden(inputs=inputs), build=build, progress=progress))
 
     def input_channels(self) -> dict[str, int]:
         return self._ensemble.input_channels()

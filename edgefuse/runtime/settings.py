@@ -102,6 +102,8 @@ class PipelineSettings:
         for name in by_source:
             if name not in self.sources:
                 raise InputError(f"unknown source '{name}'; {suggest(name, self.sources)}")
+        if "fusion" in given:
+            given["fusion"] = _adjusted(self.fusion, _fusion(given["fusion"], _working_folder()))
         if "simultaneous" in given:
             fusion = parse(FusionSettings, given.get("fusion", self.fusion), "settings: fusion")
             given["fusion"] = vars(fusion) | {"simultaneous": given.pop("simultaneous")}
@@ -110,6 +112,20 @@ class PipelineSettings:
             name: vars(source) | given | _given(by_source.get(name, {})) for name, source in self.sources.items()
         }
         return parse(PipelineSettings, vars(self) | own | {"sources": sources}, "settings", _working_folder())
+
+
+def _adjusted(fusion: FusionSettings, written: Any) -> FusionSettings:
+    """A pipeline's fusion under an override. Single keys adjust it, as in a file, and so keep its fit."""
+    parsed = parse(FusionSettings, written, "settings: fusion")
+    keys = _adjusting_keys(written, parsed)
+    return parsed if keys is None else dataclasses.replace(fusion, **{key: getattr(parsed, key) for key in keys})
+
+
+def _adjusting_keys(written: Any, parsed: FusionSettings) -> list[str] | None:
+    """The fusion keys that were written, if these only adjust a fit; None if they are complete in themselves."""
+    if isinstance(written, FusionSettings) or parsed.sources or parsed.method == "paper":
+        return None
+    return [field_name(key) for key in written or () if field_name(key) != "sources"]
 
 
 def _working_folder() -> Path:
@@ -136,6 +152,8 @@ def _pipeline_file(path: StrPath | None) -> Path:
         return BUILT_IN_PIPELINE
     if is_built_in(path):
         return built_in_pipelines()[str(path)]
+    if str(path) in reference_models() and not Path(path).exists():
+        raise InputError(f"{path}: is a model, not a pipeline; use 'edgefuse detect', or Pipeline.of_model")
     if _is_name(str(path)) and not Path(path).exists():
         raise InputError(f"{path}: no such file or built-in pipeline; {suggest(path, built_in_pipelines())}")
     return Path(path)
@@ -153,20 +171,20 @@ def load_settings(path: StrPath | None = None) -> PipelineSettings:
 
 
 def _read(file: Path) -> tuple[PipelineSettings, list[str] | None]:
-    """A file's settings, and its fusion keys if these only adjust a fit; None if they are complete in themselves."""
+    """A file's settings, and the `_adjusting_keys` of its fusion."""
     folder, data = file.absolute().parent, read_yaml(file)
     if isinstance(data, dict):
         data = {key: _fusion(value, folder) if field_name(key) == "fusion" else value for key, value in data.items()}
     settings = parse(PipelineSettings, data, str(file), folder)
     sources = {name: source.under(folder) for name, source in settings.sources.items()}
     written = next((value for key, value in data.items() if field_name(key) == "fusion"), None)
-    complete = isinstance(written, FusionSettings) or settings.fusion.sources or settings.fusion.method == "paper"
-    keys = None if complete else [field_name(key) for key in written or () if field_name(key) != "sources"]
-    return dataclasses.replace(settings, sources=sources), keys
+    return dataclasses.replace(settings, sources=sources), _adjusting_keys(written, settings.fusion)
 
 
 def _fusion(written: Any, folder: Path) -> Any:
     """Text stands for a file that `edgefuse fit` wrote. A copy of a built-in pipeline still finds the built-in one."""
+    if isinstance(written, Path):
+        return FusionSettings.load(folder / written)
     if not isinstance(written, str):
         return written
     file, built_in = folder / written.replace("\\", "/"), BUILT_IN_PIPELINE.parent / Path(written).name

@@ -373,3 +373,15 @@ def test_the_band_files_of_a_known_answer_frame_keep_their_names(model, save, tm
     files = [save(f"T33 2027.01_{band}.png", cells(place)[..., 0]) for band, place in ships.items()]
     create_bundle(tmp_path / "p.yaml", tmp_path / "b", inputs={"optical": files})
     assert json.loads(contents(tmp_path / "b")["answer.json"])["boxes"]["optical"][0][:4] == [32, 16, 48, 32]
+
+
+def test_build_remakes_the_engines_of_both_slots_of_a_root(cli, root, tmp_path):
+    for engine in root.glob("slots/*/engines/*.engine"):
+        engine.unlink()
+    with pytest.raises(InputError, match="edgefuse build"):
+        running(root, build=False)
+    cli("build", root)
+    assert running(root, build=False) == 0.3
+    assert all(list(slot.glob("engines/*.engine")) for slot in Root(root).slots())
+    assert "--backend" in cli("build", root, "--precision", "fp32", status=2).err
+    assert "bundle install" in cli("build", tmp_path / "0.3.bundle", status=2).err

@@ -263,3 +263,11 @@ print(os.wait()[1])
 @pytest.mark.parametrize("state", ["open", "closed"])
 def test_a_forked_child_is_refused_an_engine_and_can_still_exit(python, model, state):
     assert python(FORKING, model, state) == "True\n0\n"
+
+
+def test_a_load_finds_an_engine_of_any_workspace_and_a_build_heeds_another(model, tmp_path):
+    def obtain(workspace_mb, **options):
+        return obtain_engine(EngineSettings(str(model), workspace_mb=workspace_mb), tmp_path / "cache", **options)
+
+    assert [obtain(size).fresh for size in (256, 256, 512)] == [True, False, True]
+    assert obtain(None, build=False).header.workspace_mb == 512

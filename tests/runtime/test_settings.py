@@ -75,3 +75,24 @@ def test_a_value_that_stands_for_gigabytes_is_refused_without_being_spelt_out(ke
         value = [value] * 9
     with pytest.raises(InputError, match="a list"):
         load_settings().overridden(**{key: value})
+
+
+def test_a_fusion_override_means_what_it_does_in_a_file(tmp_path):
+    lean = load_settings("lean")
+    adjusted = lean.overridden(fusion={"Max-Shift": 9}).fusion
+    assert (adjusted.max_shift, adjusted.sources) == (9, lean.fusion.sources) and adjusted.fitted
+    FusionSettings(decay=3).save(tmp_path / "own.yaml")
+    for written in (tmp_path / "own.yaml", str(tmp_path / "own.yaml"), FusionSettings(decay=3)):
+        replaced = lean.overridden(fusion=written).fusion
+        assert (replaced.decay, replaced.fitted) == (3, False)
+    assert not lean.overridden(fusion="unfitted").fusion.fitted
+
+
+def test_a_model_given_for_a_pipeline_is_called_one():
+    with pytest.raises(InputError, match="is a model, not a pipeline"):
+        load_settings("lean-sar")
+
+
+def test_inspect_reads_a_fusion_file(cli):
+    facts = cli("inspect", built_in_pipelines()["lean"].with_suffix(".fusion.yaml"), "--json").json
+    assert (facts["kind"], facts["decay"]) == ("fusion settings", load_settings("lean").fusion.decay)
