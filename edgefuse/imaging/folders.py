@@ -14,7 +14,9 @@ _PICTURE_SUFFIXES = frozenset(
 IMAGE_SUFFIXES = _PICTURE_SUFFIXES | {".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".btf", ".jp2", ".j2k", ".npy"}
 
 # Side files: world files, RPCs and acquisition data follow an image's stem; GDAL's tags and mask its whole name.
-_AFTER_STEM = (".tfw", ".tifw", ".j2w", ".wld", ".rpb", "_rpc.txt", ".imd")
+WORLD_FILE_ENDS = (".tfw", ".tifw", ".j2w", ".wld")
+RPC_FILE_ENDS = (".rpb", "_rpc.txt")
+_AFTER_STEM = (*WORLD_FILE_ENDS, *RPC_FILE_ENDS, ".imd")
 _AFTER_NAME = (".aux.xml", ".msk")
 
 

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from edgefuse.core.errors import InputError, require
 from edgefuse.core.files import StrPath
 from edgefuse.imaging import block_cache, products
-from edgefuse.imaging.folders import side_files
+from edgefuse.imaging.folders import RPC_FILE_ENDS, WORLD_FILE_ENDS, side_files
 from edgefuse.imaging.georeference import MAX_CONTROL_POINTS, Georeference
 from edgefuse.imaging.rasters import Calibration, Raster, Window, is_alpha
+from edgefuse.imaging.world_file import read_world_file
 
 _GDAL = {
     # Side files of pixels (.ovr, .msk) can be of any format, some of which name URLs, so GDAL is shown none.
@@ -57,7 +58,7 @@ class GdalRaster(Raster):
         with self._reading(), warnings.catch_warnings(), ExitStack() as files:
             warnings.simplefilter("ignore")
             self._file = files.enter_context(self._open(path, driver))
-            alpha = self._learn_tags(path, driver, colours, has_side_files=bool(sides))
+            alpha = self._learn_tags(path, driver, colours, sides)
             self._learn_mask(alpha, sides, files)
             self._claim = block_cache.Claim(self.shape, self._file.block_shapes[0], self._value_bytes())
             files.callback(self._claim.release)
@@ -69,18 +70,18 @@ class GdalRaster(Raster):
     def _open(self, path: StrPath, driver: str) -> Any:
         return self._rasterio.io.DatasetReader(os.path.abspath(path), driver=driver)
 
-    def _learn_tags(self, path: StrPath, driver: str, colours: bool, has_side_files: bool) -> int | None:
+    def _learn_tags(self, path: StrPath, driver: str, colours: bool, sides: list[Path]) -> int | None:
         """Returns the number of the alpha band, if there is one."""
-        if has_side_files:
+        if sides:
             try:
                 with self._gdal(_GDAL_WITH_SIDE_FILES), self._open(path, driver) as file:
                     alpha = self._learn_values(file, colours)
-                    self._learn_place(file)
+                    self._learn_place(file, sides)
                     return alpha
             except self._gdal_errors as error:
                 self.notes = (f"its side files could not be used: {error}",)
         alpha = self._learn_values(self._file, colours)
-        self._learn_place(self._file)
+        self._learn_place(self._file, [])
         return alpha
 
     def _learn_values(self, file: Any, colours: bool) -> int | None:
@@ -125,21 +126,24 @@ class GdalRaster(Raster):
         with self._gdal(_GDAL):
             return is_alpha(np.vstack([self._file.read(band, window=window) for window in windows]))
 
-    def _learn_place(self, file: Any) -> None:
+    def _learn_place(self, file: Any, sides: list[Path]) -> None:
         tags = file.tags() | file.tags(ns="IMAGERY")
         self.time = products.time_taken(tags, self.name)
         try:
-            geo = self._georeference(file, tags)
+            geo = self._georeference(file, tags, sides)
         except Exception as error:  # of several kinds from rasterio and GDAL; none is worth the ships
             self._lose_coordinates(str(error).removeprefix(f"{self.name}: "))
         else:
             if geo is not None:
                 self._place(geo)
 
-    def _georeference(self, file: Any, tags: dict[str, str]) -> Georeference | None:
+    def _georeference(self, file: Any, tags: dict[str, str], sides: list[Path]) -> Georeference | None:
         has_transform = not file.transform.is_identity
+        world_files = [side for side in sides if side.name.lower().endswith(WORLD_FILE_ENDS)]
         if file.crs and has_transform:
-            return Georeference(file.transform, None, file.crs, self.name, self.shape)
+            taken = [side for side in world_files if os.path.abspath(side) in file.files]  # none if tags give it
+            transform = read_world_file(taken[0]) if taken else file.transform
+            return Georeference(transform, None, file.crs, self.name, self.shape)
         gcps, crs = file.gcps
         if file.rpcs:  # before control points, which in such a product are often only its corners
             points = products.points_of_rpcs(file.rpcs, self.shape)
@@ -153,8 +157,13 @@ class GdalRaster(Raster):
                 points, notes = products.at_sea_level(points, table[:, 4], tags, self.name)
                 self.notes += notes
             return Georeference(None, points.tolist(), crs, self.name, self.shape)
-        if has_transform or gcps:
+        if world_files and file.crs:  # which GDAL has passed over, as it does one with a byte-order mark
+            return Georeference(read_world_file(world_files[0]), None, file.crs, self.name, self.shape)
+        if has_transform or gcps or world_files:
             raise InputError("it names no coordinate reference system")
+        for side in sides:
+            if side.name.lower().endswith(RPC_FILE_ENDS):
+                raise InputError(f"{side.name} is damaged or cut off")
         return None
 
     def _learn_mask(self, alpha: int | None, sides: list[Path], files: ExitStack) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from edgefuse import InputError, Raster
 from edgefuse.geo import registration
-from edgefuse.imaging.georeference import distance_m, offset_m
+from edgefuse.imaging.georeference import Georeference, distance_m, offset_m
 from edgefuse.imaging.reading import open_raster
 from tests.doubles.models import sea
 
@@ -126,3 +126,40 @@ def test_overlap_is_judged_across_the_antimeridian_and_at_the_pole():
     registration.check_footprints(image("EPSG:3413", -3200, 3200, 10), image("EPSG:3995", -500, 500, 1))
     with pytest.raises(InputError, match="do not overlap"):
         registration.check_footprints(image("EPSG:4326", 0, 1, 1e-2), image("EPSG:4326", 179.9, 0.5, 1e-3))
+
+
+WORLD = "10.0\n1.0\n2.0\n-10.0\n500006.0\n3999995.5\n"
+WORLD_TRANSFORM = (10, 2, 500_000, 1, -10, 4_000_000)
+
+
+def with_world_file(folder, text, **keys):
+    path = write(folder / "a.tif", crs="EPSG:32633", **keys)
+    (folder / "a.tfw").write_text(text)
+    return open_raster(path)
+
+
+@pytest.mark.parametrize(
+    "text", [WORLD, "\ufeff" + WORLD, WORLD.replace(".", ","), WORLD.replace("\n", " \r\n\r\n"), WORLD + "UTM 33N"]
+)
+def test_a_world_file_places_the_scene_however_it_was_saved(tmp_path, text):
+    expected = Raster(IMAGE, transform=WORLD_TRANSFORM, crs="EPSG:32633")
+    assert Georeference.same(with_world_file(tmp_path, text).geo, expected.geo)
+
+
+@pytest.mark.parametrize("easting", ["500,006.0", "500 006.0", "x=500006.0", "5OOOO6.0", ""])
+def test_a_world_file_that_is_not_six_numbers_gives_no_place_and_is_named(tmp_path, easting):
+    raster = with_world_file(tmp_path, WORLD.replace("500006.0", easting))
+    assert raster.geo is None and "a.tfw: expected six lines" in raster.notes[0]
+
+
+@pytest.mark.parametrize("text", [WORLD, "damaged"])
+def test_an_images_own_transform_comes_before_its_world_file(tmp_path, text):
+    own = rasterio.Affine(10, 0, 400_000, 0, -10, 5_000_000)
+    raster = with_world_file(tmp_path, text, transform=own)
+    assert Georeference.same(raster.geo, Raster(IMAGE, transform=own, crs="EPSG:32633").geo) and not raster.notes
+
+
+def test_a_cut_off_rpc_file_is_named(tmp_path):
+    path = write(tmp_path / "a.tif")
+    (tmp_path / "a.RPB").write_text('satId = "XXX";\nBEGIN_GROUP = IMAGE\n\tlineOffset = 3')
+    assert "a.RPB is damaged or cut off" in open_raster(path).notes[0]
