@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 
 from edgefuse.core.model_info import Sensor
@@ -10,8 +11,8 @@ SHIP_NAMES = ("ship", "ships", "vessel", "vessels", "boat", "boats")
 
 
 def class_key(name: object) -> str:
-    """Two names are one class if their keys are equal: letter case and surrounding space do not count."""
-    return str(name).strip().casefold()
+    """Two names are one class if their keys are equal: letter case, outer space and how accents are stored aside."""
+    return unicodedata.normalize("NFC", str(name).strip().casefold())
 
 
 def are_ships(names: Sequence[str]) -> bool:

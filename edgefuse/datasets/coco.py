@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from edgefuse.core.classes import class_key
+from edgefuse.core.detections import MAX_CLASSES
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath, read_json
-from edgefuse.datasets.labels import ImageLabels, Label
+from edgefuse.datasets.labels import ImageLabels, Label, stated_size
 from edgefuse.datasets.results_file import ImageId, image_id
 
 
@@ -65,7 +66,7 @@ def _parse(document: Mapping[str, Any]) -> CocoFile:
     images = []
     for image in document["images"]:
         width, height = float(image.get("width") or 0), float(image.get("height") or 0)
-        own = ImageLabels(labels[image_id(image["id"])], (width, height) if width > 0 and height > 0 else None)
+        own = ImageLabels(labels[image_id(image["id"])], stated_size(width, height))
         images.append(CocoImage(image_id(image["id"]), str(image.get("file_name") or ""), own))
     return CocoFile(sorted(images, key=lambda image: (isinstance(image.id, str), image.id)), names)
 
@@ -73,6 +74,8 @@ def _parse(document: Mapping[str, Any]) -> CocoFile:
 def _categories(categories: list[Mapping[str, Any]], used: set[int]) -> tuple[dict[int, str], dict[int, int]]:
     """The classes' names by id, and for each category the id of its class: categories of one name are one class."""
     by_id = {int(image_id(entry["id"])): entry for entry in categories}
+    if any(abs(kind) >= MAX_CLASSES for kind in (*by_id, *used)):  # scoring keeps them among floats
+        raise ValueError(f"a category's id must be below {MAX_CLASSES:,}")
     every_name = {kind: str(by_id.get(kind, {}).get("name") or kind).strip() for kind in sorted({*by_id, *used})}
     parent_names = {class_key(entry.get("supercategory")) for entry in categories}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import logging
 import os
 import zlib
@@ -21,7 +22,7 @@ from edgefuse.core.columns import HULL_COLUMNS
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath, read_yaml
 from edgefuse.core.hulls import hulls_of_corners
-from edgefuse.core.schema import parse
+from edgefuse.core.schema import field_name, parse
 from edgefuse.datasets import exports
 from edgefuse.datasets.coco import CocoFile
 from edgefuse.datasets.labels import ImageLabels, Label, rectangle_of
@@ -44,6 +45,7 @@ from edgefuse.imaging.scene import AUTOMATIC, Pixels, check_same_field, read_pix
 _KIND, _CENTRE, _SIZE = 0, slice(1, 3), slice(3, 5)  # the columns of `LabelledImage.labels`, which are YOLO's
 _LABEL_COLUMNS = 5
 _MOST_UNNAMED_CLASSES = 1000
+_NEARLY_THE_KEY = 0.7  # of difflib's likeness: pixel_size is this like pixel_m, and no key of Ultralytics' is
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +152,7 @@ class Dataset:
         settings = (settings or read_yaml(self.path)) if self.is_described else _discover(self.path.absolute())
         if not isinstance(settings, dict):
             raise InputError(f"{self.path}: expected the keys train, val and names")
-        self.settings: dict[str, Any] = {exports.usual_split(str(key)): value for key, value in settings.items()}
+        self.settings = _under_usual_keys(settings, self.path)
         self._folder = self.path.absolute() if self.path.is_dir() else self.path.absolute().parent
         self.root = self._folder / str(self.settings.get("path") or ".").replace("\\", "/")
         self.radiometry = parse(Radiometry, self.settings.get("radiometry"), f"{self.path}: radiometry")
@@ -222,7 +224,7 @@ class Dataset:
         return [split for split in (*exports.SPLITS, exports.UNSPLIT) if self.settings.get(split)]
 
     def _written_places(self, split: str) -> list[str]:
-        places = self.settings.get(exports.usual_split(split))
+        places = self.settings.get(exports.usual_split(field_name(split)))
         if not places and self._splits == [exports.UNSPLIT]:
             places = self.settings[exports.UNSPLIT]
         places = places if isinstance(places, list) else [places]
@@ -235,7 +237,9 @@ class Dataset:
             names = [by_number.get(str(number)) for number in range(len(names))]
         if not isinstance(names, list) or not names or not all(isinstance(n, str | int | float) for n in names):
             raise InputError(f"{self.path}: 'names' must list the classes, numbered from 0")
-        if str(self.settings.get("nc", len(names))) != str(len(names)):
+        if any(isinstance(name, bool) for name in names):
+            raise InputError(f"{self.path}: YAML takes yes, no, on and off in 'names' for true or false; quote them")
+        if parse(int, self.settings.get("nc", len(names)), f"{self.path}: nc") != len(names):
             raise InputError(f"{self.path}: 'nc' is {self.settings['nc']} but 'names' has {len(names)}")
         return tuple(str(name).strip() for name in names)
 
@@ -281,13 +285,13 @@ class Dataset:
         return read_yolo(file, len(self._listed_names) or _MOST_UNNAMED_CLASSES, "kpt_shape" in self.settings)
 
     def _labelled(self, entry: _Entry, numbers: dict[str, int]) -> LabelledImage:
-        labels = [label for label in entry.labels.labels if label.has_area]
+        extent, pixels_a_unit = _units_of(entry)
+        labels = [label for label in entry.labels.labels if label.has_area_within(extent)]
         if len(labels) < len(entry.labels.labels):
-            log.warning("%s: a label of %s has no area, and is left out", entry.source, entry.image.name)
+            log.warning("%s: a label of %s has no area in it, and is left out", entry.source, entry.image.name)
         for label in labels:
             if isinstance(label.kind, str) and class_key(label.kind) not in numbers:
                 raise InputError(f"{entry.source}: '{label.kind}' is not one of the classes {', '.join(self.names)}")
-        extent, pixels_a_unit = _units_of(entry)
 
         def rows_of(chosen: list[Label]) -> NDArray[np.float64]:
             rows = np.empty((len(chosen), _LABEL_COLUMNS))
@@ -306,6 +310,20 @@ class Dataset:
             ignored=rows_of([label for label in labels if label.ignored]),
             **asdict(self.facts),
         )
+
+
+def _under_usual_keys(written: dict[Any, Any], path: Path) -> dict[str, Any]:
+    """Other tools keep keys of their own in a data.yaml, so an unknown one is reported only if it is nearly ours."""
+    optional = ["infrared", "labels", "radiometry", "weight", *(field.name for field in fields(_SetFacts))]
+    settings: dict[str, Any] = {}
+    for spelling, value in written.items():
+        key = exports.usual_split(field_name(spelling))
+        if key in settings:
+            raise InputError(f"{path}: '{key}' is given twice, the second time as '{spelling}'")
+        if key not in optional and (near := difflib.get_close_matches(key, optional, n=1, cutoff=_NEARLY_THE_KEY)):
+            log.warning("%s: the key '%s' is not read; did you mean '%s'?", path, spelling, near[0])
+        settings[key] = value
+    return settings
 
 
 def _discover(path: Path) -> dict[str, Any]:

@@ -35,7 +35,13 @@ def usual_split(name: str) -> str:
 
 
 def settings_file_in(folder: Path) -> Path | None:
-    return next((folder / name for name in _SETTINGS_FILES if (folder / name).is_file()), None)
+    return _first_file(folder, _SETTINGS_FILES)
+
+
+def _first_file(folder: Path, names: Iterable[str]) -> Path | None:
+    """The first of these lower-case names that a file in `folder` has, in any letter case."""
+    any_case = {file.name.lower(): file for file in sorted(folder.glob("*"))}
+    return next((any_case[name] for name in names if name in any_case and any_case[name].is_file()), None)
 
 
 def is_export(folder: Path) -> bool:
@@ -90,8 +96,8 @@ def child(folder: Path, *names: str) -> Path | None:
 
 def listed_names(folders: Iterable[Path]) -> list[str] | None:
     """The class names in the first list of them, one a line, that one of these folders has."""
-    for file in (folder / name for folder in folders for name in _NAME_LISTS):
-        if file.is_file():
+    for folder in folders:
+        if file := _first_file(folder, _NAME_LISTS):
             names = [line.strip() for line in read_text(file).rstrip().splitlines()]
             if not names or not all(names):
                 raise InputError(f"{file}: expected a class's name on each line")

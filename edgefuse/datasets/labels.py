@@ -49,6 +49,11 @@ class Label:
     def has_area(self) -> bool:
         return min(self.box[2:]) > 0
 
+    def has_area_within(self, extent: tuple[float, float]) -> bool:
+        """Whether some of its box lies on an image of this width and height."""
+        x, y, width, height = self.box
+        return self.has_area and -width / 2 < x < extent[0] + width / 2 and -height / 2 < y < extent[1] + height / 2
+
 
 def box_between(x1: float, y1: float, x2: float, y2: float) -> tuple[float, float, float, float]:
     return (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
@@ -59,6 +64,15 @@ class ImageLabels:
     labels: list[Label]
     size: tuple[float, float] | None = None  # the width and height that the coordinates assume; None: the image's own
     in_fractions: bool = False  # of the image's width and height
+
+
+def stated_size(width: float, height: float) -> tuple[float, float] | None:
+    """An image's size as its labels give it. Tools that do not know it write 0 or -1."""
+    if width <= 0 or height <= 0:
+        return None
+    if not (1 <= width <= MAX_COORDINATE and 1 <= height <= MAX_COORDINATE):
+        raise ValueError(f"{width:g} x {height:g} is not an image's size in pixels")
+    return width, height
 
 
 def rectangle_of(label: Label, scale: tuple[float, float] = (1.0, 1.0)) -> Points:

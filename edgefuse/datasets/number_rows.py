@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from edgefuse.core.errors import InputError
@@ -16,7 +16,7 @@ from edgefuse.core.files import StrPath, read_text
 
 Row = TypeVar("Row")
 _COMMENT = re.compile(r"^\s*#+(\s.*)?$|\s#\s.*")  # the space tells it from a spreadsheet's error, such as #REF!
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _SHOWN_CHARACTERS = 60
 
 log = logging.getLogger(__name__)
@@ -42,18 +42,23 @@ def numbers_in(fields: list[str], columns: str) -> list[float]:
         raise ValueError(f"expected the numbers '{columns}', found '{found}'; mend or delete the line") from None
 
 
+def numbered_fields(path: StrPath) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that has any."""
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        fields = fields_of(_COMMENT.sub("", line))
+        if any(fields):
+            yield number, fields
+
+
 def read_lines(path: StrPath, convert: Callable[[list[str]], Row]) -> list[Row]:
     """Each line's fields through `convert`, which raises ValueError for a bad line."""
     rows: list[Row] = []
     headings: list[str] = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        fields = fields_of(_COMMENT.sub("", line))
-        if not any(fields):
-            continue
+    for number, fields in numbered_fields(path):
         try:
             rows.append(convert(fields))
         except ValueError as error:
-            if rows or not _is_mostly_words(fields):
+            if rows or not is_mostly_words(fields):
                 raise InputError(f"{path}, line {number}: {error}") from error
             headings.append(f"{path}, line {number}")
     if headings and not rows:
@@ -63,9 +68,13 @@ def read_lines(path: StrPath, convert: Callable[[list[str]], Row]) -> list[Row]:
     return rows
 
 
-def _is_mostly_words(fields: list[str]) -> bool:
+def is_number(field: str) -> bool:
+    return bool(_NUMBER.fullmatch(field))
+
+
+def is_mostly_words(fields: list[str]) -> bool:
     """A damaged row, or one with a class's name for its number, is still mostly numbers."""
-    return 2 * sum(bool(_NUMBER.fullmatch(field)) for field in fields) < len(fields)
+    return 2 * sum(map(is_number, fields)) < len(fields)
 
 
 def read_rows(path: StrPath, columns: str, convert: Callable[[list[float]], Row]) -> list[Row]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
-from edgefuse.core.files import read_text
 from edgefuse.datasets.labels import ImageLabels, Label
-from edgefuse.datasets.number_rows import numbers_in, read_lines, read_rows
+from edgefuse.datasets.number_rows import is_mostly_words, is_number, numbered_fields, numbers_in, read_lines, read_rows
 
 _EDGE_SLACK = 0.01  # labelling tools round a box on the border to just outside the image
 _CORNER_SLACK = 0.5  # and leave the corners of a turned rectangle wherever they fall
 _DOTA_HEADERS = ("imagesource:", "gsd:", "acquisition")
 _DOTA_COLUMNS = "x1 y1 x2 y2 x3 y3 x4 y4"
-_DOTA_ROW = re.compile(r"\s*(?:[-+.\d]+[ \t,]+){8}[^\W\d]")  # eight numbers, then a word
+_DOTA_NUMBERS = 8  # of a row's four corners
 
 
 def read_yolo(path: Path, class_count: int, has_keypoints: bool = False) -> ImageLabels:
@@ -44,8 +42,13 @@ def _yolo_label(row: list[float], class_count: int, has_keypoints: bool) -> Labe
 
 def is_dota(path: Path) -> bool:
     """DOTA's rows end in a class's name, where YOLO's hold only numbers."""
-    text = read_text(path).lstrip()
-    return text.lower().startswith(_DOTA_HEADERS) or bool(_DOTA_ROW.match(text))
+    for _, fields in numbered_fields(path):
+        if fields[0].lower().startswith(_DOTA_HEADERS):
+            return True
+        if not is_mostly_words(fields):  # the first row, below any title
+            name = fields[_DOTA_NUMBERS] if len(fields) > _DOTA_NUMBERS else ""
+            return name[:1].isalpha() and not is_number(name)
+    return False
 
 
 def read_dota(path: Path) -> ImageLabels:
@@ -56,8 +59,10 @@ def read_dota(path: Path) -> ImageLabels:
 def _dota_label(fields: list[str]) -> Label | None:
     if fields[0].lower().startswith(_DOTA_HEADERS):
         return None
-    corners, words = fields[:8], fields[8:]
-    difficulty = words.pop() if len(words) > 1 and words[-1] in ("0", "1", "2") else "0"
-    if not words:
+    corners, words = fields[:_DOTA_NUMBERS], fields[_DOTA_NUMBERS:]
+    difficulty = float(words.pop().replace(",", ".")) if len(words) > 1 and is_number(words[-1]) else 0
+    if difficulty not in (0, 1, 2):
+        raise ValueError(f"'difficult' must be 0, 1 or 2, not {difficulty:g}")
+    if not 0 < len(words) <= _DOTA_NUMBERS:  # more are a second row, whose line break was lost
         raise ValueError(f"expected '{_DOTA_COLUMNS} class difficult', found {len(fields)} fields")
-    return Label.of_polygon(" ".join(words), numbers_in(corners, _DOTA_COLUMNS), ignored=difficulty != "0")
+    return Label.of_polygon(" ".join(words), numbers_in(corners, _DOTA_COLUMNS), ignored=difficulty != 0)

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import read_bytes
-from edgefuse.datasets.labels import ImageLabels, Label, box_between
+from edgefuse.datasets.labels import ImageLabels, Label, box_between, stated_size
 
 _TRUE = ("1", "true")
 
@@ -21,18 +21,18 @@ def read_voc(path: Path) -> ImageLabels:
         root = ElementTree.fromstring(data)
         if root.tag != "annotation":
             raise ValueError(f"its root is <{root.tag}>, not <annotation>")
-        width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
+        size = stated_size(_number(root, "size/width", default=0), _number(root, "size/height", default=0))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path}: not Pascal VOC labels: {error}") from error
 
     first, last = _counted_from(root.findtext("source/database") or "")
     labels = []
-    for number, element in enumerate(root.findall("object"), 1):
+    for number, element in enumerate(root.iter("object"), 1):
         try:
             labels.append(_label(element, first, last))
         except ValueError as error:
             raise InputError(f"{path}, object {number}: {error}") from error
-    return ImageLabels(labels, (width, height) if width > 0 and height > 0 else None)
+    return ImageLabels(labels, size)
 
 
 def _counted_from(database: str) -> tuple[int, int]:
@@ -56,12 +56,14 @@ def _label(element: Element, first: int, last: int) -> Label:
     if polygon is not None and len(polygon) >= 6 and polygon.find("x1") is not None:
         corners = [_number(polygon, f"{axis}{k}") - first for k in range(1, len(polygon) // 2 + 1) for axis in "xy"]
         return Label(name, box, Label.of_polygon(name, corners).polygon, ignored)
-    rotation = element.findtext("attributes/attribute[name='rotation']/value")  # CVAT's
-    return Label(name, box, None, ignored).turned(float(rotation or 0))
+    rotation = _number(element, "attributes/attribute[name='rotation']/value", default=0)  # CVAT's
+    return Label(name, box, None, ignored).turned(rotation)
 
 
-def _number(element: Element, tag: str) -> float:
-    text = element.findtext(tag)
-    if not text:
+def _number(element: Element, tag: str, default: float | None = None) -> float:
+    text = (element.findtext(tag) or "").strip()
+    if text:
+        return float(text.replace(",", "."))
+    if default is None:
         raise ValueError(f"it has no <{tag}>")
-    return float(text.replace(",", "."))
+    return default

@@ -75,6 +75,14 @@ EXPORTS = {  # the folder of the images, and the other files
         "Annotations/a.xml": voc("The VOC2007 Database", 1, 0), "ImageSets/Main/val.txt": "a\nb",
         "ImageSets/Main/boat_val.txt": "a 1\nb -1"}),
     "DOTA itself": ("val/images", {"val/labelTxt/a.txt": "imagesource:GoogleEarth\ngsd:0.5\n" + DOTA}),
+    "DOTA from a spreadsheet": ("images", {
+        "labelTxt/a.txt": "May\n# checked\n" + DOTA.replace("p 0", "p 0.0").replace(" ", ";").replace(".", ",")}),
+    "VOC with decimal commas": ("images", {"Annotations/a.xml": voc(size=("200,0", "100,0"))}),
+    "VOC with grouped objects": ("images", {
+        "Annotations/a.xml": voc().replace("</size>", "</size><objects>").replace("</anno", "</objects></anno")}),
+    "names in capitals": ("images", {"Classes.TXT": "ship\nbuoy", "labels/a.txt": ORDERED}),
+    "settings in capitals": ("images", {
+        "Data.YAML": "train: images\nnc: 2.0\nnames: [ship, buoy]", "labels/a.txt": ORDERED}),
     "COCO in a data.yaml": ("images", {"data.yaml": "val: labels.json\nnames: [Buoy, Ship]", "labels.json": coco()}),
 }  # fmt: skip
 
@@ -165,6 +173,25 @@ def test_a_sets_own_keys_reach_its_images(export):
     assert calibration_frames([str(folder)], ["image"])[1].pixel_m == 3
 
 
+def test_a_sets_key_may_have_hyphens_and_a_mistyped_one_is_reported(export, caplog):
+    theirs = "download: x\nroboflow: {}\nchannels: 3\nflip_idx: []\nlicense: x"
+    folder = export("images", {"data.yaml": f"train: images\nLoose-Boxes: true\npixel_size: 3\n{theirs}"})
+    assert Dataset(folder).facts.loose_boxes
+    (warning,) = caplog.messages
+    assert "data.yaml: the key 'pixel_size' is not read; did you mean 'pixel_m'?" in warning
+
+
+def test_a_label_outside_its_image_is_reported_and_left_out(export, caplog):
+    item = Dataset(export("images", {"Annotations/a.xml": voc(ship=[240, 20, 300, 40])})).split("train")[0]
+    assert item.boxes(*SHAPE) == pytest.approx(np.array([BUOY])) and "a.xml: a label of a.png" in caplog.text
+
+
+def test_a_class_is_one_however_its_accents_are_stored(export):
+    files = {"data.yaml": "train: images\nnames: [ship, bou\u00e9e]"}
+    files["Annotations/a.xml"] = voc().replace("buoy", "boue\u0301e")
+    assert Dataset(export("images", files)).split("train")[0].classes.tolist() == [0, 1]
+
+
 def test_labels_are_found_in_any_letter_case_and_those_of_no_image_are_reported(export, caplog):
     folder = export("images", {"labels/A.TXT": ORDERED, "labels/c.TXT": ORDERED, "labels/classes.txt": "ship\nbuoy"})
     assert [len(item.labels) for item in Dataset(folder).split("train")] == [2, 0]
@@ -185,12 +212,21 @@ def test_keypoints_are_not_taken_for_a_polygon(export):
         ({"data.yaml": "train: images\nnames: [ship]", "Annotations/a.xml": voc()}, r"a\.xml: 'buoy' is not one"),
         ({"data.yaml": "train: list.txt\nnames: [ship]", "list.txt": "images/a.png\nc.png"}, "line 2: no such image"),
         ({"result.json": coco("x")}, "'xa.png' is not in"),
+        ({"result.json": coco(more={"category_id": 2**64})}, "id must be below"),
         ({"result.json": "[]"}, "export it as COCO"),
         ({"result.json": coco(more={"bbox": [9, 9, -5, 5]})}, "annotation 0: .*inverted"),
         ({"Annotations/a.xml": voc()[:-9]}, r"a\.xml: not Pascal VOC"),
         ({"Annotations/a.xml": voc().replace("xmin", "left")}, "object 1: .*xmin"),
         ({"Annotations/a.xml": '<!DOCTYPE a [<!ENTITY b "c">]>' + voc()}, "entities"),
         ({"labelTxt/a.txt": DOTA + "1 2 3 4 ship 0"}, r"a\.txt, line 3"),
+        ({"labelTxt/a.txt": DOTA.replace("ship 0", "ship 0.93")}, r"a\.txt, line 1: 'difficult' must be"),
+        ({"labelTxt/a.txt": DOTA.replace("\n", "")}, r"a\.txt, line 1: .*found 19 fields"),
+        ({"labels/a.txt": "0 nan nan nan nan\n" + ORDERED}, r"a\.txt, line 1: .*fractions"),
+        ({"labels/a.txt": "0 .2 .2 .5 .2 .5 .4 .2 nan"}, r"a\.txt, line 1: .*fractions"),
+        ({"Annotations/a.xml": voc(size=("inf", 100))}, r"a\.xml: .*not an image's size"),
+        ({"result.json": coco().replace("200", "0.5")}, r"result\.json: .*not an image's size"),
+        ({"data.yaml": "train: images\nnames: [no, yes]"}, "quote them"),
+        ({"data.yaml": "train: images\nval: a\nvalid: b\nnames: [ship]"}, "'val' is given twice"),
         ({}, "no labels for 'train'"),
     ],
 )
