@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from edgefuse.core.classes import class_key
 from edgefuse.core.columns import BOTTOM_RIGHT, TOP_LEFT
 from edgefuse.core.detections import Detections
 from edgefuse.core.errors import InputError
@@ -62,7 +63,7 @@ class ResultsFile:
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise InputError(f"{path}: not COCO results, which are a list of image_id, category_id, bbox and score")
         try:
-            return _parse(str(path), entries)
+            return _parse(str(path), [_without_nulls(entry) for entry in entries])
         except KeyError as error:
             raise InputError(f"{path}: an entry has no {error}") from error
         except (ValueError, TypeError, OverflowError) as error:
@@ -94,6 +95,22 @@ class ResultsFile:
         ]
 
 
+def _without_nulls(entry: dict[str, Any]) -> dict[str, Any]:
+    """A table that is saved as JSON has null for what an entry lacks."""
+    return {key: value for key, value in entry.items() if value is not None} if None in entry.values() else entry
+
+
+def _names_by_id(kinds: Sequence[ImageId], entries: Sequence[dict[str, Any]]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for kind, entry in zip(kinds, entries, strict=True):
+        if "category" in entry:
+            name = str(entry["category"]).strip()
+            earlier = names.setdefault(int(kind), name)
+            if name != earlier and class_key(name) != class_key(earlier):
+                raise InputError(f"category_id {kind} is both '{earlier}' and '{name}'; give each class its own id")
+    return names
+
+
 def _parse(path: str, every_entry: list[dict[str, Any]]) -> ResultsFile:
     has_file_names = bool(every_entry) and "file_name" in every_entry[0]
     failed = [
@@ -106,7 +123,9 @@ def _parse(path: str, every_entry: list[dict[str, Any]]) -> ResultsFile:
     boxes = np.array([entry["bbox"] for entry in entries], np.float64).reshape(len(entries), 4)
     boxes[:, BOTTOM_RIGHT] += boxes[:, TOP_LEFT]
     kinds = [image_id(entry.get("category_id", 0)) for entry in entries]
-    hidden = [entry.get("hidden_from", ()) for entry in entries]
+    hidden = [entry.get("hidden_from", []) for entry in entries]
+    if not all(isinstance(sources, list) for sources in hidden):
+        raise InputError("hidden_from must be a list of sources' names")
     has_hulls = bool(entries) and all("hull" in entry for entry in entries)
     found = Detections(
         boxes,
@@ -115,8 +134,7 @@ def _parse(path: str, every_entry: list[dict[str, Any]]) -> ResultsFile:
         hidden_from={name: [name in names for names in hidden] for name in set().union(*hidden)},
         hulls=[[entry["hull"][key] for key in _HULL_KEYS] for entry in entries] if has_hulls else None,
     )
-    labelled = [(kind, entry["category"]) for kind, entry in zip(kinds, entries, strict=True) if "category" in entry]
-    names = {int(kind): str(name).strip() for kind, name in labelled}
+    names = _names_by_id(kinds, entries)
     image_ids = [image_id(entry["image_id"]) for entry in entries]
     file_names = [str(entry["file_name"]) for entry in entries] if has_file_names else None
     return ResultsFile(path, found, image_ids, file_names, names or None, tuple(failed))
