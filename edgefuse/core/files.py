@@ -66,6 +66,11 @@ def read_yaml(path: StrPath) -> Any:
                 )
             return super().construct_document(node)
 
+        def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
+            if "\0" in node.value:  # no path can hold one, and "data\01" in double quotes does
+                raise InputError(f"{path}, line {node.start_mark.line + 1}: \\0 is no text; write a path with /")
+            return super().construct_scalar(node)
+
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             seen = set()
             for key, _ in node.value:
@@ -82,7 +87,8 @@ def read_yaml(path: StrPath) -> Any:
         raise
     except RecursionError as error:
         raise InputError(f"{path}: not valid YAML: it is nested too deeply, or an alias holds itself") from error
-    except (yaml.YAMLError, ValueError) as error:
+    # PyYAML lets Python's own errors through for a value that does not fit its tag, such as `!!bool maybe`.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
 
 

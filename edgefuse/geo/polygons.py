@@ -164,6 +164,7 @@ class GeoJson(Polygons):
             TypeError,
             ValueError,
             OverflowError,
+            RecursionError,
             shapely.errors.ShapelyError,
         ) as error:
             raise InputError(f"{path}: not GeoJSON: {error}") from error

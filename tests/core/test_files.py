@@ -40,3 +40,10 @@ def test_an_input_is_known_under_any_name(tmp_path):
     (tmp_path / "link.json").symlink_to("in.json")
     with pytest.raises(InputError, match="also an input"):
         check_output(tmp_path / "in.json", reads=[None, tmp_path / "link.json"], ours=read_json)
+
+
+@pytest.mark.parametrize("value", ["!!bool maybe", "!!int ''", "!!timestamp noon", "!!map [1]", r'"masks\01.shp"'])
+def test_a_yaml_value_that_cannot_be_what_it_is_written_as_names_the_file(tmp_path, value):
+    (tmp_path / "a.yaml").write_text(f"key: {value}")
+    with pytest.raises(InputError, match=r"a\.yaml"):
+        read_yaml(tmp_path / "a.yaml")

@@ -148,9 +148,11 @@ def test_vector_files_that_cannot_be_used_say_why(tmp_path):
     for layer in ("land", "sea"):
         polygons(tmp_path / "two.gpkg", square, layer=layer)
     (tmp_path / "metres.geojson").write_text(json.dumps(shapely.box(5e5, 4e6, 6e5, 5e6).__geo_interface__))
+    (tmp_path / "deep.geojson").write_text('{"type": "Polygon", "coordinates": ' + "[" * 3000 + "]" * 3000 + "}")
     messages = {
         "lines.shp": "not as lines", "no_crs.shp": r"\.prj", "no_index.shp": "shx", "two.gpkg": "land, sea",
         "metres.geojson": "degrees", "absent.shp": "no such file", "coast.zip": "unpack", "latin.shp": "UTF-8",
+        "deep.geojson": "recursion",
     }  # fmt: skip
     for name, message in messages.items():
         with pytest.raises(InputError, match=f"{name}.*{message}"):
