@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -165,7 +164,7 @@ class OutputFolder:
             if self._earlier.was_stopped and self._stamps.keys() & entries.keys():
                 remove_scratch_files(self.folder)
             kept = (entry for name, entry in entries.items() if name not in stale)
-            rewrite_journal(self.folder, (one if one.frame in self._entries else _bare(one) for one in kept))
+            rewrite_journal(self.folder, (one if one.frame in self._entries else one.bare() for one in kept))
         self._has_begun = True
         held, self._held = self._held, []
         for frame, result in held:
@@ -185,11 +184,6 @@ class OutputFolder:
             append_entry(self.folder, entry)
             for name, data in contents.items():
                 write_bytes(self.folder / name, data, durable=durable)
-
-
-def _bare(entry: Entry) -> Entry:
-    """Only what says whose its files are: no later run will carry on from it."""
-    return dataclasses.replace(entry, settings=None, lists={})
 
 
 def _identity(path: StrPath) -> tuple[int, int] | str:

@@ -11,7 +11,7 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -37,6 +37,10 @@ class Entry:
     @property
     def input_paths(self) -> list[str]:
         return [stamp[0] for stamps in self.inputs.values() for stamp in stamps]
+
+    def bare(self) -> Entry:
+        """Only what says whose its files are: no later run will carry on from it."""
+        return replace(self, settings=None, lists={})
 
 
 def stamp_of(path: Path) -> list[Any]:
@@ -67,10 +71,21 @@ def read_journal(folder: Path) -> dict[str, Entry]:
     entries = {}
     for line in lines[1:]:
         with suppress(ValueError, TypeError, AttributeError, LookupError, RecursionError):  # a kill can cut a line
-            entry = Entry(**json.loads(line))
+            entry = _entry_in(line)
             if _is_sound(entry):
                 entries[entry.frame] = entry
     return entries
+
+
+def _entry_in(line: bytes) -> Entry:
+    """One that fails its CRC still says whose its files are, but its frame is run again."""
+    facts = json.loads(line)
+    is_whole = facts.pop("crc", None) == zlib.crc32(_line(facts))
+    return Entry(**facts) if is_whole else Entry(**facts).bare()
+
+
+def _line_of(entry: Entry) -> bytes:
+    return _line(vars(entry) | {"crc": zlib.crc32(_line(vars(entry)))})
 
 
 def _is_sound(entry: Entry) -> bool:
@@ -87,13 +102,13 @@ def written_paths(folder: Path) -> set[str]:
 
 
 def rewrite_journal(folder: Path, entries: Iterable[Entry]) -> None:
-    lines = [_line({"version": JOURNAL_VERSION}), *(_line(vars(entry)) for entry in entries)]
+    lines = [_line({"version": JOURNAL_VERSION}), *map(_line_of, entries)]
     write_bytes(folder / JOURNAL, b"".join(lines))
 
 
 def append_entry(folder: Path, entry: Entry) -> None:
     with open(folder / JOURNAL, "ab") as journal:
-        journal.write(_line(vars(entry)))
+        journal.write(_line_of(entry))
 
 
 def _line(value: object) -> bytes:

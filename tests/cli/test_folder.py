@@ -175,3 +175,22 @@ def test_a_killed_run_is_not_carried_on_with_other_settings_or_images(cli, kille
     killed_run(3, *command)
     assert results(out).keys() == {"a"} and not (out / "coco.json").exists()
     assert "carrying on" not in cli(*command, "--conf", 1).err and listed(out) == []
+
+
+@pytest.mark.parametrize(
+    ("whole", "damaged"),
+    [
+        ('"coco.json":[', '"coco.jsom":['),
+        ('"sources/', '"sourcez/'),
+        ('"bbox":[16.0', '"bbox":[76.0'),
+        ('"status":"ok"', '"status":"oj"'),
+    ],
+)
+def test_a_frame_whose_journal_entry_is_damaged_is_run_again(cli, killed_run, model, scenes, tmp_path, whole, damaged):
+    out = tmp_path / "out"
+    command = ("detect", model, scenes, "--no-overlay", "--out", out)
+    killed_run(4, *command)
+    (out / JOURNAL).write_text((out / JOURNAL).read_text().replace(whole, damaged, 1))
+    cli(*command)
+    assert listed(out) == listed(out, "sources/cells.json") == ["a.png", "b.png", "c.png", "d.png"]
+    assert damaged not in (out / JOURNAL).read_text()
