@@ -31,7 +31,8 @@ _SHAPE_GAIN = 0.3
 # A focal loss of power 2 is least where the logit is the true log odds over about 2.7. Crops also hold far more
 # ships than scenes do. These two turn a logit back into a score on the other detectors' scale.
 _SCORE_SLOPE, _SCORE_OFFSET = 2.7, -1.1
-_NOT_A_PEAK = 100.0  # taken from the logit of any other cell
+_FAINTEST_PEAK = -3.0  # the logit of a score of 0.0001. Empty sea has thousands of fainter ones.
+_NOT_A_PEAK = -100.0  # the logit given to any other cell
 
 
 def _cell_centres(rows: int, columns: int, device: torch.device) -> Tensor:
@@ -103,25 +104,32 @@ def _shape_errors(told: Tensor, offsets: Tensor, hulls: Tensor, trust: Tensor) -
 
 
 def decode(logits: Tensor, shapes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """For one image, the detections and hulls of the `count` highest peaks."""
+    """For one image, the detections and hulls of the `count` highest peaks.
+
+    Until the end each quantity is a row with a column for each peak, which a processor's vectors can work along.
+    """
     classes, rows, columns = (int(side) for side in logits.shape[1:])
-    best_logits = logits.amax(1, keepdim=True) if classes > 1 else logits
-    below_a_neighbour = functional.max_pool2d(best_logits, 3, 1, 1) > best_logits
-    peaks = best_logits - _NOT_A_PEAK * below_a_neighbour.to(logits.dtype)
-    top, cells = peaks.flatten().topk(min(count, rows * columns))
-    told = shapes.reshape(FIELDS, -1).index_select(1, cells).T
-    grid = torch.from_numpy(_cell_centres(rows, columns, torch.device("cpu")).numpy()).to(logits.device)
-    centre = grid[cells] + told[:, _OFFSET] * _OFFSET_UNIT_PX
-    sizes = told[:, _SIZE].clamp(max=_MAX_LOG_SIZE).exp() * told.new_tensor([_USUAL_LENGTH_PX, _USUAL_BEAM_PX])
-    length, beam = sizes[:, :1], torch.minimum(sizes[:, :1], sizes[:, 1:])
-    doubled_cosine, doubled_sine = told[:, _AXIS].split(1, 1)
+    top, cells = _peaks(logits).flatten().topk(min(count, rows * columns))
+    told = shapes.reshape(FIELDS, -1).index_select(1, cells)
+    grid = torch.from_numpy(_cell_centres(rows, columns, torch.device("cpu")).T.numpy().copy()).to(logits.device)
+    centre = grid.index_select(1, cells) + told[_OFFSET] * _OFFSET_UNIT_PX
+    sizes = told[_SIZE].clamp(max=_MAX_LOG_SIZE).exp() * told.new_tensor([[_USUAL_LENGTH_PX], [_USUAL_BEAM_PX]])
+    length, beam = sizes[:1], torch.minimum(sizes[:1], sizes[1:])
+    doubled_cosine, doubled_sine = told[_AXIS].split(1)
     doubled_cosine = (doubled_cosine / (doubled_cosine.square() + doubled_sine.square() + 1e-9).sqrt()).clamp(-1, 1)
     angle = doubled_cosine.acos() * (90 / math.pi)
     angle = torch.where(doubled_sine < 0, 180 - angle, angle)
-    cosine_and_sine = torch.cat([1 + doubled_cosine, 1 - doubled_cosine], 1).div(2).sqrt()
-    sine_and_cosine = torch.cat([1 - doubled_cosine, 1 + doubled_cosine], 1).div(2).sqrt()
+    cosine_and_sine = torch.cat([1 + doubled_cosine, 1 - doubled_cosine]).div(2).sqrt()
+    sine_and_cosine = torch.cat([1 - doubled_cosine, 1 + doubled_cosine]).div(2).sqrt()
     half = extent(length * cosine_and_sine, beam * sine_and_cosine) / 2
     kind = logits.reshape(classes, -1).index_select(1, cells).argmax(0).to(top.dtype)
     scores = (_SCORE_SLOPE * top + _SCORE_OFFSET).sigmoid()
-    detections = torch.cat([centre - half, centre + half, scores[:, None], kind[:, None]], 1)
-    return detections, torch.cat([length, beam, angle], 1)
+    detections = torch.cat([centre - half, centre + half, scores[None], kind[None]])
+    return detections.T, torch.cat([length, beam, angle]).T
+
+
+def _peaks(logits: Tensor) -> Tensor:
+    """Each peak's best logit. All other cells are made equal, which leaves next to nothing to sort."""
+    best = logits.amax(1, keepdim=True) if logits.shape[1] > 1 else logits
+    height_to_reach = functional.max_pool2d(best, 3, 1, 1).clamp(min=_FAINTEST_PEAK)
+    return torch.where(best < height_to_reach, best.new_tensor(_NOT_A_PEAK), best)
