@@ -8,6 +8,7 @@ from bench.common import DATA, OUT
 HOMES = {
     "ships": "ships",
     "scales": "ships",
+    "land": "ships",
     "screen": "ships",
     "hulls": "hulls",
     "street": "accuracy",

@@ -9,7 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from bench.common import ROOT, report
+from bench.common import DATA, ROOT, report
 from edgefuse import Detector, Raster
 from edgefuse.core.columns import BOX
 from edgefuse.datasets.dataset import Dataset, LabelledImage
@@ -60,6 +60,18 @@ def ships() -> None:
     point, model = own.at(DEFAULT_CONF), "risnet-ship, infrared lost"
     rows.append((model, "sentinel2-ports", own.objects, point.f1, point.precision, point.recall, own.ap, None))
     report("ships", ("", "val of", "ships", "F1", "precision", "recall", "AP", "F1 in FP32"), rows)
+
+
+def land() -> None:
+    """False ships in the one piece of Sentinel-1 land that no model was trained on."""
+    chip, rows = DATA / "geotiff/sen1floods11/Spain_7370579_S1Hand.tif", []
+    for model in MODELS["sar"]:
+        row: list[object] = [model]
+        for band in ("1", "2"):
+            with Detector.load(model, bands=[band]) as detector:
+                row.append(len(detector(chip)))
+        rows.append(row)
+    report("land", ("false ships", "VV", "VH"), rows)
 
 
 def screen() -> None:

@@ -54,7 +54,11 @@ class Water:
 
 def block_peaks(grey: NDArray[np.float32]) -> NDArray[np.float32]:
     """The brightest value of each block, but for what may be a radiation hit."""
-    return np.sort(grey, axis=1)[:, max(0, grey.shape[1] - 1 - _HIT_PIXELS)]
+    return _peaks_of_ranked(np.sort(grey, axis=1))
+
+
+def _peaks_of_ranked(ranked: NDArray[np.float32]) -> NDArray[np.float32]:
+    return ranked[:, max(0, ranked.shape[1] - 1 - _HIT_PIXELS)]
 
 
 def find_water(blocks: Blocks) -> Water:
@@ -70,8 +74,8 @@ def find_water(blocks: Blocks) -> Water:
         noise = _rounding_noise(grey[is_dark], scale=float(np.abs(grey).max()))
     shade = float((level - np.percentile(colours, 1, axis=0)).max())
 
-    ranked = np.sort(grey, axis=1) - np.float32(level.mean())
-    lows, peaks = ranked[:, ranked.shape[1] // 10], block_peaks(ranked)
+    ranked, sea = np.sort(grey, axis=1), np.float32(level.mean())
+    lows, peaks = ranked[:, ranked.shape[1] // 10] - sea, _peaks_of_ranked(ranked) - sea
     stands_out = peaks - lows > _OBJECT_DEVIATIONS * noise
     on_water = stands_out & (lows < peaks / 10)  # the soft edge of a cloud has no such step within one block
     objects = None
@@ -90,9 +94,8 @@ def _rounding_noise(dark: NDArray[np.float32], scale: float) -> float:
 def optical_stretch(water: Water) -> Stretch:
     """Black lies just below the water in each band, which takes off haze. A gamma lifts the sea beside bright hulls."""
     foot = _FOOT_DEVIATIONS * water.noise
-    if (
-        len(water.level) == 3
-    ):  # visible light: a foot deeper than the sea's own level would flatten waves and ships alike
+    # In visible light, a foot deeper than the sea's own level would flatten waves and ships alike.
+    if len(water.level) == 3:
         foot = min(foot, max(float(water.level.mean()), _ROUGH_FOOT_DEVIATIONS * water.noise))
     foot = max(foot, water.shade + _SHADE_DEVIATIONS * water.noise)
     areas = min(_AREA_HEADROOM * water.areas, _AREA_FEET * foot) if foot else water.areas

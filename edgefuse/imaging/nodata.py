@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefuse.imaging.sampling import Blocks, Sample, cut_into_blocks, grey_of
+from edgefuse.imaging.sampling import Blocks, Sample, grey_of
 
 Missing = NDArray[np.bool_] | None  # H x W, true where there is no data; None where all is there
 
@@ -66,7 +66,7 @@ class NoData:
 
     def blocks(self, sample: Sample) -> Blocks:
         """The sample's blocks of measurements."""
-        return cut_into_blocks(sample.raw, self.find(sample))
+        return sample.blocks_without(self.find(sample))
 
     def with_fill(self, sample: Sample, dark_water: bool) -> NoData:
         """These rules, and any fill that the sample shows. `dark_water`: the sea itself may be clipped to one value."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +23,29 @@ _SMALLEST_BLOCK_PX = 4
 _BLOCKS_A_SIDE = 8  # a chip is cut finer, so that most of its blocks miss the ship in its middle
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sample:
     """Raw H x W x bands values, and where the file's mask or alpha band hides them."""
 
     raw: NDArray[Any]
     masked: NDArray[np.bool_] | None
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """Every block, hidden or not. They are cut once and shared, so they are read-only."""
+        with np.errstate(over="ignore"):
+            blocks = _squares(self.raw, np.float32)
+        blocks.flags.writeable = False
+        return blocks
+
+    def blocks_without(self, missing: NDArray[np.bool_] | None) -> Blocks:
+        """The blocks that have all their pixels. If none has, whatever pixels there are make one block."""
+        if missing is None:
+            return self.blocks
+        whole = ~_squares(missing[..., None], np.bool_).any(axis=(1, 2))
+        if whole.any() or missing.all():
+            return self.blocks[whole]
+        return self.raw[~missing].astype(np.float32)[None]
 
 
 class Sampled:
@@ -61,9 +81,9 @@ class Sampled:
     def _patches(self, top: int, height: int, columns: list[tuple[int, int]]) -> list[Sample]:
         if self.raster.shape[1] > _ONE_READ_PX:
             return [self._read(Window(left, top, width, height)) for left, width in columns]
-        raw, masked = self._read(Window(0, top, self.raster.shape[1], height))
+        row = self._read(Window(0, top, self.raster.shape[1], height))
         parts = [np.s_[:, left : left + width] for left, width in columns]
-        return [Sample(raw[part], None if masked is None else masked[part]) for part in parts]
+        return [Sample(row.raw[part], None if row.masked is None else row.masked[part]) for part in parts]
 
 
 def _spans(side: int) -> list[tuple[int, int]]:
@@ -82,22 +102,14 @@ def pieces(shape: tuple[int, int]) -> Iterator[Window]:
             yield Window(left, top, min(_PIECE_PX, width - left), min(_PIECE_PX, height - top))
 
 
-def cut_into_blocks(raw: NDArray[Any], missing: NDArray[np.bool_] | None) -> Blocks:
-    """The blocks that have all their pixels. If none has, whatever pixels there are make one block."""
-    with np.errstate(over="ignore"):
-        values = raw.astype(np.float32)
-    if missing is not None:
-        values[missing] = np.nan
+def _squares(values: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
+    """(blocks, pixels, bands) from H x W x bands, in one pass. The last blocks are filled out by mirroring."""
     height, width, bands = values.shape
     side = int(np.clip(min(height, width) // _BLOCKS_A_SIDE, _SMALLEST_BLOCK_PX, _BLOCK_PX))
     below, beside = -height % side, -width % side
     padded = np.pad(values, [(0, below), (0, beside), (0, 0)], "symmetric") if below or beside else values
     squares = padded.reshape(len(padded) // side, side, -1, side * bands).swapaxes(1, 2)
-    blocks = squares.reshape(-1, side * side, bands)
-    if missing is None:
-        return blocks
-    whole = ~np.isnan(blocks[..., 0]).any(axis=1)
-    return blocks[whole] if whole.any() or missing.all() else values[~missing][None]
+    return squares.astype(dtype, order="C").reshape(-1, side * side, bands)
 
 
 def grey_of(blocks: Blocks) -> NDArray[np.float32]:
