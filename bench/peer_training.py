@@ -30,7 +30,7 @@ PIXEL_M = (2.0, 5.0)  # the ground scale of our optical models
 FOLDER = SHIP_PEER.parent
 _PROGRESS = FOLDER / "progress.json"
 _RECIPE = recipe_for("lean", pixel_m=PIXEL_M)
-_MINUTES = 32.0  # of one core, a little more than `lean-optical` took
+_MINUTES = 54.0  # of one core, a little more than `lean-optical` took
 _EPOCHS = 50
 _MOST_STEPS_AN_EPOCH = 1000  # which the trainer takes for an epoch's length
 _WARMUP_STEPS = 50  # within the first epoch

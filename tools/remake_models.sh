@@ -12,6 +12,7 @@ DATA=../shared/data
 
 OPTICAL_SETS="sentinel2-ports planet airbus vhrships masati nwpu"
 SAR_SETS="hrsid ssdd s1-land"
+YOLO_CROPS="--max-zoom 1 --crop 128 --mosaic 0.15" # the lean network's
 FIRST_RELEASE=3bd328c # whose YOLOv5s models, trained on MASATI, NWPU and SSDD, are the starting points of today's
 
 # train_ships RUN ARCHITECTURE TRAIN-OPTIONS..., on the sets of the sensor that RUN's name holds
@@ -19,7 +20,7 @@ train_ships() {
     run=$1
     shift
     case "$run" in
-    *-optical* | risnet-ship) sets=$OPTICAL_SETS sensor="--sensor optical --pixel-m 2,5" ;;
+    *-optical* | risnet-ship*) sets=$OPTICAL_SETS sensor="--sensor optical --pixel-m 2,5" ;;
     *-sar*) sets=$SAR_SETS sensor="--sensor sar --pixel-m 3,10" ;;
     esac
     edgefuse train "$@" $sensor $(printf -- '--data engines/data/%s.yaml ' $sets) --out "runs/$run"
@@ -31,39 +32,48 @@ ship() {
     edgefuse calibrate "engines/$run.onnx" $(printf 'engines/data/%s.yaml ' $sets) --count 100 --out "calib/$run.json"
 }
 
-# fine_tune NAME TRAIN-OPTIONS...
-fine_tune() {
+# second_stage NAME ARCHITECTURE TRAIN-OPTIONS...: carries on from the run NAME-first, with a fresh optimiser
+second_stage() {
+    train_ships "$@" --weights "runs/$1-first/last.safetensors" --seed 2 --holdout 0.001 --checks 2
+}
+
+# first_yolo_stage NAME TRAIN-OPTIONS...
+first_yolo_stage() {
     tuned=$1
     shift
     mkdir -p runs
     git show "$FIRST_RELEASE:engines/$tuned.onnx" > "runs/$tuned-start.onnx"
-    train_ships "$tuned" yolov5s --weights "runs/$tuned-start.onnx" --max-zoom 1 --crop 128 --mosaic 0.15 "$@"
+    train_ships "$tuned-first" yolov5s --weights "runs/$tuned-start.onnx" $YOLO_CROPS "$@"
 }
 
 for name in "$@"; do
     weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json"
     case "$name" in
     lean-optical)
-        train_ships "$name" lean --steps 10000 --holdout 0.01 --checks 5
+        train_ships "$name-first" lean --steps 10000 --holdout 0.01 --checks 5
+        second_stage "$name" lean --steps 7000 --rate 0.004
         ship --threshold 0.3
         ;;
     lean-sar)
-        train_ships "$name-first" lean --steps 5500 --holdout 0.005 --checks 2
-        train_ships "$name" lean --steps 4500 --holdout 0.005 --checks 1 --rate 0.004 --seed 1 \
-            --weights "runs/$name-first/last.safetensors"
-        ship --threshold 0.3
+        train_ships "$name-first" lean --steps 10000 --holdout 0.005 --checks 2
+        second_stage "$name" lean --steps 8500 --rate 0.004
+        ship
         ;;
     ship-optical)
-        fine_tune "$name" --steps 4200 --rate 0.002 --holdout 0.002 --checks 4
+        first_yolo_stage "$name" --steps 4200 --rate 0.002 --holdout 0.002 --checks 4
+        second_stage "$name" yolov5s $YOLO_CROPS --batch 32 --steps 2700 --rate 0.002
         ship --screen --threshold 0.5
         ;;
     ship-sar)
-        fine_tune "$name" --steps 2000 --rate 0.0015 --holdout 0.005 --checks 2
+        first_yolo_stage "$name" --steps 2000 --rate 0.0015 --holdout 0.005 --checks 2
+        second_stage "$name" yolov5s $YOLO_CROPS --batch 32 --steps 4200 --rate 0.0025
         ship --screen --threshold 0.5
         ;;
     risnet-ship)
-        train_ships "$name" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
-        sets=sentinel2-ports # to calibrate on: no other has infrared
+        train_ships "$name-first" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
+        # The one set with real infrared is given twice, and so has twice its weight.
+        second_stage "$name" risnet-lean --data engines/data/sentinel2-ports.yaml --steps 4500 --rate 0.003
+        sets=sentinel2-ports # to calibrate on
         ship --threshold 0.2
         ;;
     hull) python -m edgefuse.training.hulls "$DATA" --out engines/hull/hull.weights ;;
