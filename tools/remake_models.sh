@@ -26,7 +26,7 @@ train_ships() {
     edgefuse train "$@" $sensor $(printf -- '--data engines/data/%s.yaml ' $sets) --out "runs/$run"
 }
 
-# ship EXPORT-OPTIONS...: the model and table of the run just trained. Each threshold is near val's best, to one decimal.
+# ship EXPORT-OPTIONS...: the model and table of the run just trained. Each threshold is near the best for F1.
 ship() {
     edgefuse export "runs/$run/last.safetensors" --half "$@" --out "engines/$run.onnx"
     edgefuse calibrate "engines/$run.onnx" $(printf 'engines/data/%s.yaml ' $sets) --count 100 --out "calib/$run.json"
@@ -67,7 +67,7 @@ for name in "$@"; do
     ship-sar)
         first_yolo_stage "$name" --steps 2000 --rate 0.0015 --holdout 0.005 --checks 2
         second_stage "$name" yolov5s $YOLO_CROPS --batch 32 --steps 4200 --rate 0.0025
-        ship --screen --threshold 0.5
+        ship --screen --threshold 0.35
         ;;
     risnet-ship)
         train_ships "$name-first" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
