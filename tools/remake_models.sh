@@ -72,7 +72,7 @@ for name in "$@"; do
     risnet-ship)
         train_ships "$name-first" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
         # The one set with real infrared is given twice, and so has twice its weight.
-        second_stage "$name" risnet-lean --data engines/data/sentinel2-ports.yaml --steps 4500 --rate 0.003
+        second_stage "$name" risnet-lean --data engines/data/sentinel2-ports.yaml --steps 3600 --rate 0.003
         sets=sentinel2-ports # to calibrate on
         ship --threshold 0.2
         ;;
