@@ -123,9 +123,10 @@ def test_a_recipe_builds_and_keeps_its_accuracy_in_int8(cli, data):
     assert float(said.split()[1]) > 60
 
 
-def test_risnet_builds_on_a_single_core(python, tmp_path):
+@pytest.mark.parametrize("name", ["risnet-street", "risnet-ship"])
+def test_risnet_builds_on_a_single_core(python, tmp_path, name):
     script = "import os, edgefuse; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
-    script += "print(edgefuse.Detector.load('risnet-street', backend='openvino').precision)"
+    script += f"print(edgefuse.Detector.load('{name}', backend='openvino').precision)"
     assert python(script, EDGEFUSE_CACHE=str(tmp_path)) == "int8\n"
 
 

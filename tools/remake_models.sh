@@ -20,7 +20,7 @@ train_ships() {
     run=$1
     shift
     case "$run" in
-    *-optical* | risnet-ship*) sets=$OPTICAL_SETS sensor="--sensor optical --pixel-m 2,5" ;;
+    *-optical* | risnet-ship) sets=$OPTICAL_SETS sensor="--sensor optical --pixel-m 2,5" ;;
     *-sar*) sets=$SAR_SETS sensor="--sensor sar --pixel-m 3,10" ;;
     esac
     edgefuse train "$@" $sensor $(printf -- '--data engines/data/%s.yaml ' $sets) --out "runs/$run"
@@ -70,10 +70,8 @@ for name in "$@"; do
         ship --screen --threshold 0.35
         ;;
     risnet-ship)
-        train_ships "$name-first" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
-        # The one set with real infrared is given twice, and so has twice its weight.
-        second_stage "$name" risnet-lean --data engines/data/sentinel2-ports.yaml --steps 3600 --rate 0.003
-        sets=sentinel2-ports # to calibrate on
+        train_ships "$name" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
+        sets=sentinel2-ports # to calibrate on: no other has infrared
         ship --threshold 0.2
         ;;
     hull) python -m edgefuse.training.hulls "$DATA" --out engines/hull/hull.weights ;;

@@ -32,6 +32,7 @@ _SETTINGS = {
     "ENABLE_CPU_PINNING": False,  # the cores are the host program's to assign
 }
 _BOOKKEEPING_LAYERS = ("Const", "Input", "Output", "Reshape")  # they compute nothing
+_ATTENTION_LAYERS = ("ReduceMean", "Softmax")
 _import_lock = threading.RLock()
 _forks = ForkGuard("OpenVINO")
 
@@ -120,9 +121,9 @@ def _compile(graph: bytes) -> Any:
     _forks.check()
     with _failing("compile the graph"):
         model = _core().read_model(graph)
-        # The pass that fuses element-wise layers crashes on RISNet, the network with a softmax, for a single core.
+        # The pass that fuses element-wise layers crashes, for a single core, on networks with channel attention.
         # It is off however many cores there are now, since an engine is compiled again wherever it is loaded.
-        crashes = any(layer.get_type_name() == "Softmax" for layer in model.get_ops())
+        crashes = any(layer.get_type_name() in _ATTENTION_LAYERS for layer in model.get_ops())
         return _core().compile_model(model, "CPU", _SETTINGS | ({"SNIPPETS_MODE": "DISABLE"} if crashes else {}))
 
 

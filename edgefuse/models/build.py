@@ -25,7 +25,7 @@ from edgefuse.models.engine_file import EngineHeader, check_target, is_engine, r
 from edgefuse.models.reference import reference_models
 from edgefuse.models.table import Table
 
-GRAPH_REVISION = 2  # raise it whenever the same model and table would give another graph
+GRAPH_REVISION = 3  # raise it whenever the same model and table would give another graph
 _Settings = TypeVar("_Settings", bound="EngineSettings")
 
 log = logging.getLogger(__name__)
