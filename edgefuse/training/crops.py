@@ -179,7 +179,7 @@ class Crops(torch.utils.data.Dataset[Batch]):
         for _ in range(_AIM_TRIES):  # an object too large or too small for this crop waits for another
             aim = self.aiming.aim(rng)
             source = self._surveys[aim.number]
-            matrix = self._turn(source, rng, large=room.min() > self._recipe.crop)
+            matrix = self._turn(source, rng, large=int(room.min()) > self._recipe.crop)
             length = aim.length * math.sqrt(abs(np.linalg.det(matrix)))
             if length < room.min() and not (self._ships and 0 < length < _SHORTEST_SHIP_PX):
                 break
