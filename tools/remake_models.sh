@@ -29,7 +29,8 @@ train_ships() {
 # ship EXPORT-OPTIONS...: the model and table of the run just trained. Each threshold is near the best for F1.
 ship() {
     edgefuse export "runs/$run/last.safetensors" --half "$@" --out "engines/$run.onnx"
-    edgefuse calibrate "engines/$run.onnx" $(printf 'engines/data/%s.yaml ' $sets) --count 100 --out "calib/$run.json"
+    edgefuse calibrate "engines/$run.onnx" $(printf 'engines/data/%s.yaml ' $sets) --count 100 \
+        $float_layers --out "calib/$run.json"
 }
 
 # second_stage NAME ARCHITECTURE TRAIN-OPTIONS...: carries on from the run NAME-first, with a fresh optimiser
@@ -47,7 +48,7 @@ first_yolo_stage() {
 }
 
 for name in "$@"; do
-    weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json"
+    weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json" float_layers=
     case "$name" in
     lean-optical)
         train_ships "$name-first" lean --steps 10000 --holdout 0.01 --checks 5
@@ -62,6 +63,7 @@ for name in "$@"; do
     ship-optical)
         first_yolo_stage "$name" --steps 4200 --rate 0.002 --holdout 0.002 --checks 4
         second_stage "$name" yolov5s $YOLO_CROPS --batch 32 --steps 2700 --rate 0.002
+        float_layers="--method max --float-layer model.0. --float-layer model.1." # in INT8 they cost 0.015 of F1
         ship --screen --threshold 0.5
         ;;
     ship-sar)

@@ -90,7 +90,9 @@ def test_a_network_comes_back_from_its_model_and_keeps_its_outputs_in_training(t
 
 
 def test_the_threshold_given_at_export_becomes_the_default_conf(tmp_path):
-    save_weights(tmp_path / "w.safetensors", Trained(new_network(recipe_for("lean"), 1), ("ship",)))
+    network = new_network(recipe_for("lean"), 1)
+    torch.nn.init.zeros_(network.head["scores"].bias)  # an untrained network's peaks are too faint to be reported
+    save_weights(tmp_path / "w.safetensors", Trained(network, ("ship",)))
 
     def best_score(**options):
         export(tmp_path / "w.safetensors", tmp_path / "m.onnx", size=(64, 64), **options)
