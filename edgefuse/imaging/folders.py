@@ -16,8 +16,9 @@ IMAGE_SUFFIXES = _PICTURE_SUFFIXES | {".tif", ".tiff", ".gtif", ".gtiff", ".geot
 # Side files: world files, RPCs and acquisition data follow an image's stem; GDAL's tags and mask its whole name.
 WORLD_FILE_ENDS = (".tfw", ".tifw", ".j2w", ".wld")
 RPC_FILE_ENDS = (".rpb", "_rpc.txt")
+AUX_FILE_END = ".aux.xml"
 _AFTER_STEM = (*WORLD_FILE_ENDS, *RPC_FILE_ENDS, ".imd")
-_AFTER_NAME = (".aux.xml", ".msk")
+_AFTER_NAME = (AUX_FILE_END, ".msk")
 
 
 def list_images(path: StrPath, *, recursive: bool = False) -> list[Path]:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from edgefuse.core.errors import InputError, require
 from edgefuse.core.files import StrPath
-from edgefuse.imaging import block_cache, products
-from edgefuse.imaging.folders import RPC_FILE_ENDS, WORLD_FILE_ENDS, side_files
+from edgefuse.imaging import block_cache, cut_off, products
+from edgefuse.imaging.folders import AUX_FILE_END, RPC_FILE_ENDS, WORLD_FILE_ENDS, side_files
 from edgefuse.imaging.georeference import MAX_CONTROL_POINTS, Georeference
 from edgefuse.imaging.rasters import Calibration, Raster, Window, is_alpha
 from edgefuse.imaging.world_file import read_world_file
@@ -58,6 +58,8 @@ class GdalRaster(Raster):
         with self._reading(), warnings.catch_warnings(), ExitStack() as files:
             warnings.simplefilter("ignore")
             self._file = files.enter_context(self._open(path, driver))
+            if driver == "GTiff":
+                cut_off.check_tiff_tags(path)
             alpha = self._learn_tags(path, driver, colours, sides)
             self._learn_mask(alpha, sides, files)
             self._claim = block_cache.Claim(self.shape, self._file.block_shapes[0], self._value_bytes())
@@ -72,6 +74,9 @@ class GdalRaster(Raster):
 
     def _learn_tags(self, path: StrPath, driver: str, colours: bool, sides: list[Path]) -> int | None:
         """Returns the number of the alpha band, if there is one."""
+        for side in sides:
+            if side.name.lower().endswith(AUX_FILE_END):
+                cut_off.check_aux_file(side)
         if sides:
             try:
                 with self._gdal(_GDAL_WITH_SIDE_FILES), self._open(path, driver) as file:

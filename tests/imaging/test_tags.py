@@ -209,3 +209,26 @@ def test_complex_integers_are_read_as_their_amplitude(tmp_path):
     with rasterio.open(tmp_path / "slc.tif", "w", "GTiff", 256, 256, 1, dtype="complex_int16") as file:
         file.write((radar() * 3000 * np.exp(2j)).astype(np.complex64), 1)
     assert np.abs(read_pixels(tmp_path / "slc.tif", 1, "sar").astype(int) - read_pixels(radar(), 1, "sar")).mean() < 1
+
+
+@pytest.mark.parametrize("layout", [{}, {"BIGTIFF": "YES"}, {"ENDIANNESS": "BIG"}])
+def test_a_tiff_cut_off_in_its_last_tags_is_refused(tmp_path, layout):
+    path = tmp_path / "edited.tif"
+    with rasterio.open(path, "w", "GTiff", 32, 32, 1, dtype="uint16", **layout) as file:
+        file.write(STACK[..., 0], 1)
+    with rasterio.open(path, "r+") as file:  # which moves the tags to the end
+        file.crs, file.transform, file.nodata = "EPSG:32631", rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000), 7
+    assert open_raster(path).geo is not None
+    whole = path.read_bytes()
+    for lost in range(2, 200, 9):
+        path.write_bytes(whole[:-lost])
+        with pytest.raises(InputError, match=r"edited\.tif: damaged or cut off"):
+            open_raster(path)
+
+
+@pytest.mark.parametrize("text", ["", '<PAMDataset><PAMRasterBand band="1"><NoDataValue>7</NoData'])
+def test_a_cut_off_side_file_of_tags_is_refused(geotiff, tmp_path, text):
+    path = geotiff("a.tif", STACK[..., 0])
+    (tmp_path / "a.tif.aux.xml").write_text(text)
+    with pytest.raises(InputError, match=r"a\.tif\.aux\.xml: damaged or cut off"):
+        open_raster(path)
