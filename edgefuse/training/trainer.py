@@ -29,6 +29,7 @@ from edgefuse.training.network import Network
 from edgefuse.training.optimizers import DEFAULT_RATES, MovingAverage, make_optimizers, rate_factor
 from edgefuse.training.recipe import Recipe
 from edgefuse.training.recovery import renormalise
+from edgefuse.training.rounding import ROUND_FROM, Rounding
 from edgefuse.training.scoring import network_inputs, score_network
 from edgefuse.training.settling import SETTLE_FROM, Settling
 from edgefuse.training.targets import Batch
@@ -104,6 +105,7 @@ class _Run:
         rate = recipe.rate or DEFAULT_RATES[recipe.optimizer]
         self.optimizers = make_optimizers(self.network, recipe.optimizer, rate)
         self.average, self.hard_spots = MovingAverage(self.network), HardSpots()
+        self.rounding: Rounding | None = None
         self.settling: Settling | None = None
         self.parts: list[Any] = [self.network, self.average.network, self.hard_spots, *self.optimizers]
 
@@ -167,6 +169,8 @@ class _Run:
 
     def _learn(self, batch: Batch, bf16: bool) -> dict[str, torch.Tensor]:
         torch.manual_seed(self.recipe.seed << 32 | self.step)  # dropout, too, is the same after a resume
+        if self.rounding is None and self.step >= ROUND_FROM * self.steps:
+            self.rounding = Rounding(self.network)
         if self.settling is None and self.step >= SETTLE_FROM * self.steps:
             self.settling = Settling(self.network)
         images = network_inputs(self.network, batch.images.to(self.device, non_blocking=True))
