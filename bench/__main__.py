@@ -10,6 +10,7 @@ HOMES = {
     "scales": "ships",
     "land": "ships",
     "screen": "ships",
+    "ports": "ports",
     "hulls": "hulls",
     "street": "accuracy",
     "risnet": "accuracy",
