@@ -38,6 +38,10 @@ class Sample:
         blocks.flags.writeable = False
         return blocks
 
+    def forget_blocks(self) -> None:
+        """Free them once the survey is made: they take up to 12 MB, and a scene may wait long in a queue."""
+        vars(self).pop("blocks", None)
+
     def blocks_without(self, missing: NDArray[np.bool_] | None) -> Blocks:
         """The blocks that have all their pixels. If none has, whatever pixels there are make one block."""
         if missing is None:

@@ -60,6 +60,7 @@ class Scene:
             self.notes += (bayer.NOTE,)
 
         self.survey = found = known or survey(self._image, settings, sensor, infrared)
+        self._image.sample.forget_blocks()
         self.fault, self.judges_blindness = found.fault, found.judges_blindness
         self.notes += found.notes
         self.stretch = found.stretch
