@@ -45,6 +45,11 @@ def read_text(path: StrPath, limit: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from error
 
 
+def decimal(text: str) -> float:
+    """A number whose decimal mark is a point, or the comma that tools write under many locales."""
+    return float(text.replace(",", "."))
+
+
 def read_json(path: StrPath) -> Any:
     """The value in a JSON file."""
     data = read_bytes(path)
@@ -69,7 +74,12 @@ def read_yaml(path: StrPath) -> Any:
         def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
             if "\0" in node.value:  # no path can hold one, and "data\01" in double quotes does
                 raise InputError(f"{path}, line {node.start_mark.line + 1}: \\0 is no text; write a path with /")
-            return super().construct_scalar(node)
+            # JSON writes a rare character as a pair of escapes, which PyYAML leaves apart. Half a pair is an error.
+            return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+
+        def construct_whole_number(self, node: yaml.ScalarNode) -> int:
+            """0400 is 400, as in YAML 1.2. PyYAML would take it for octal."""
+            return int(node.value) if node.value.lstrip("+-").isdecimal() else self.construct_yaml_int(node)
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             seen = set()
@@ -80,6 +90,7 @@ def read_yaml(path: StrPath) -> Any:
                     seen.add(key.value)
             return super().construct_mapping(node, deep)
 
+    Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_whole_number)
     data = read_bytes(path, MAX_YAML_BYTES)
     try:
         return yaml.load(data, Loader)

@@ -22,7 +22,7 @@ from edgefuse.core.columns import HULL_COLUMNS
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import StrPath, read_yaml
 from edgefuse.core.hulls import hulls_of_corners
-from edgefuse.core.schema import field_name, parse
+from edgefuse.core.schema import parse
 from edgefuse.datasets import exports
 from edgefuse.datasets.coco import CocoFile
 from edgefuse.datasets.labels import ImageLabels, Label, rectangle_of
@@ -224,7 +224,7 @@ class Dataset:
         return [split for split in (*exports.SPLITS, exports.UNSPLIT) if self.settings.get(split)]
 
     def _written_places(self, split: str) -> list[str]:
-        places = self.settings.get(exports.usual_split(field_name(split)))
+        places = self.settings.get(exports.usual_split(split))
         if not places and self._splits == [exports.UNSPLIT]:
             places = self.settings[exports.UNSPLIT]
         places = places if isinstance(places, list) else [places]
@@ -317,7 +317,7 @@ def _under_usual_keys(written: dict[Any, Any], path: Path) -> dict[str, Any]:
     optional = ["infrared", "labels", "radiometry", "weight", *(field.name for field in fields(_SetFacts))]
     settings: dict[str, Any] = {}
     for spelling, value in written.items():
-        key = exports.usual_split(field_name(spelling))
+        key = exports.usual_split(spelling)
         if key in settings:
             raise InputError(f"{path}: '{key}' is given twice, the second time as '{spelling}'")
         if key not in optional and (near := difflib.get_close_matches(key, optional, n=1, cutoff=_NEARLY_THE_KEY)):

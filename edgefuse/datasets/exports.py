@@ -10,11 +10,12 @@ Label Studio   images/, with result.json, Annotations/, or labels/ and classes.t
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from edgefuse.core.errors import InputError
 from edgefuse.core.files import read_text
+from edgefuse.core.schema import field_name
 
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"  # the one split of an export that has none
@@ -29,19 +30,20 @@ IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_FOLDERS = ("labels", "labeltxt", "annotations")
 
 
-def usual_split(name: str) -> str:
-    """The name in lower case, with val for valid or validation."""
-    return _SPLIT_WORDS.get(name.lower(), name.lower())
+def usual_split(name: object) -> str:
+    """The name as a key of ours, with val for valid or validation."""
+    key = field_name(name)
+    return _SPLIT_WORDS.get(key, key)
 
 
 def settings_file_in(folder: Path) -> Path | None:
-    return _first_file(folder, _SETTINGS_FILES)
+    return _named(folder, _SETTINGS_FILES, Path.is_file)
 
 
-def _first_file(folder: Path, names: Iterable[str]) -> Path | None:
-    """The first of these lower-case names that a file in `folder` has, in any letter case."""
-    any_case = {file.name.lower(): file for file in sorted(folder.glob("*"))}
-    return next((any_case[name] for name in names if name in any_case and any_case[name].is_file()), None)
+def _named(folder: Path, names: Sequence[str], is_wanted: Callable[[Path], bool]) -> Path | None:
+    """The entry of `folder` with the first of these lower-case names, in any letter case."""
+    found = [entry for entry in folder.glob("*") if entry.name.lower() in names and is_wanted(entry)]
+    return min(found, key=lambda entry: (names.index(entry.name.lower()), entry), default=None)
 
 
 def is_export(folder: Path) -> bool:
@@ -91,13 +93,13 @@ def coco_files_in(folder: Path) -> list[Path]:
 
 def child(folder: Path, *names: str) -> Path | None:
     """The folder within `folder` that has one of these lower-case names, in any letter case."""
-    return next((place for place in sorted(folder.iterdir()) if place.name.lower() in names and place.is_dir()), None)
+    return _named(folder, names, Path.is_dir)
 
 
 def listed_names(folders: Iterable[Path]) -> list[str] | None:
     """The class names in the first list of them, one a line, that one of these folders has."""
     for folder in folders:
-        if file := _first_file(folder, _NAME_LISTS):
+        if file := _named(folder, _NAME_LISTS, Path.is_file):
             names = [line.strip() for line in read_text(file).rstrip().splitlines()]
             if not names or not all(names):
                 raise InputError(f"{file}: expected a class's name on each line")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from edgefuse.core.errors import InputError
-from edgefuse.core.files import StrPath, read_text
+from edgefuse.core.files import StrPath, decimal, read_text
 
 Row = TypeVar("Row")
 _COMMENT = re.compile(r"^\s*#+(\s.*)?$|\s#\s.*")  # the space tells it from a spreadsheet's error, such as #REF!
@@ -34,9 +34,9 @@ def fields_of(line: str) -> list[str]:
 
 
 def numbers_in(fields: list[str], columns: str) -> list[float]:
-    """A comma that is left within a field is a decimal mark, as tools write it under many locales."""
+    """A comma that is left within a field is a decimal mark."""
     try:
-        return [float(field.replace(",", ".")) for field in fields]
+        return [decimal(field) for field in fields]
     except ValueError:
         found = " ".join(fields)[:_SHOWN_CHARACTERS]
         raise ValueError(f"expected the numbers '{columns}', found '{found}'; mend or delete the line") from None

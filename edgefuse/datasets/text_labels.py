@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from edgefuse.core.files import decimal
 from edgefuse.datasets.labels import ImageLabels, Label
 from edgefuse.datasets.number_rows import is_mostly_words, is_number, numbered_fields, numbers_in, read_lines, read_rows
 
@@ -60,7 +61,7 @@ def _dota_label(fields: list[str]) -> Label | None:
     if fields[0].lower().startswith(_DOTA_HEADERS):
         return None
     corners, words = fields[:_DOTA_NUMBERS], fields[_DOTA_NUMBERS:]
-    difficulty = float(words.pop().replace(",", ".")) if len(words) > 1 and is_number(words[-1]) else 0
+    difficulty = decimal(words.pop()) if len(words) > 1 and is_number(words[-1]) else 0
     if difficulty not in (0, 1, 2):
         raise ValueError(f"'difficult' must be 0, 1 or 2, not {difficulty:g}")
     if not 0 < len(words) <= _DOTA_NUMBERS:  # more are a second row, whose line break was lost

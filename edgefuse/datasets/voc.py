@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from edgefuse.core.errors import InputError
-from edgefuse.core.files import read_bytes
+from edgefuse.core.files import decimal, read_bytes
 from edgefuse.datasets.labels import ImageLabels, Label, box_between, stated_size
 
 _TRUE = ("1", "true")
@@ -63,7 +63,7 @@ def _label(element: Element, first: int, last: int) -> Label:
 def _number(element: Element, tag: str, default: float | None = None) -> float:
     text = (element.findtext(tag) or "").strip()
     if text:
-        return float(text.replace(",", "."))
+        return decimal(text)
     if default is None:
         raise ValueError(f"it has no <{tag}>")
     return default

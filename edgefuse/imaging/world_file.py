@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgefuse.core.errors import InputError
-from edgefuse.core.files import read_text
+from edgefuse.core.files import decimal, read_text
 
 _LINES = 6  # some programs write remarks below them
 
@@ -17,7 +17,7 @@ def read_world_file(path: Path) -> tuple[float, ...]:
     """The affine transform from the first pixel's outer corner. The file itself gives that pixel's middle."""
     lines = [line for line in read_text(path).splitlines() if line.strip()][:_LINES]
     try:
-        x_across, y_across, x_down, y_down, x, y = (float(line.replace(",", ".")) for line in lines)
+        x_across, y_across, x_down, y_down, x, y = map(decimal, lines)
     except ValueError as error:
         raise InputError(f"{path.name}: expected six lines of one number each: {error}") from error
     return x_across, x_down, x - (x_across + x_down) / 2, y_across, y_down, y - (y_across + y_down) / 2

@@ -47,3 +47,16 @@ def test_a_yaml_value_that_cannot_be_what_it_is_written_as_names_the_file(tmp_pa
     (tmp_path / "a.yaml").write_text(f"key: {value}")
     with pytest.raises(InputError, match=r"a\.yaml"):
         read_yaml(tmp_path / "a.yaml")
+
+
+def test_a_leading_zero_does_not_make_a_number_octal(tmp_path):
+    (tmp_path / "a.yaml").write_text("[0400, -010, 0, 0x10, 1_000]")
+    assert read_yaml(tmp_path / "a.yaml") == [400, -10, 0, 16, 1000]
+
+
+def test_escapes_of_a_rare_character_are_joined_and_half_a_pair_is_refused(tmp_path):
+    (tmp_path / "a.yaml").write_text(r'labels: "\ud83d\udea2"')
+    assert read_yaml(tmp_path / "a.yaml") == {"labels": "\N{SHIP}"}
+    (tmp_path / "a.yaml").write_text(r'labels: "\ud83d"')
+    with pytest.raises(InputError, match=r"a\.yaml: not valid YAML"):
+        read_yaml(tmp_path / "a.yaml")
