@@ -123,6 +123,7 @@ def _compile(graph: bytes) -> Any:
         model = _core().read_model(graph)
         # The pass that fuses element-wise layers crashes, for a single core, on networks with channel attention.
         # It is off however many cores there are now, since an engine is compiled again wherever it is loaded.
+        # Other networks keep it: the lean one is a fifth slower without.
         crashes = any(layer.get_type_name() in _ATTENTION_LAYERS for layer in model.get_ops())
         return _core().compile_model(model, "CPU", _SETTINGS | ({"SNIPPETS_MODE": "DISABLE"} if crashes else {}))
 
