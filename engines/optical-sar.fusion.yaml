@@ -4,15 +4,15 @@ decay_unit: boxes
 gate: 0.08
 max_shift: 0.0
 position_from: sar
-agreement: 1.789
-closeness: 0.404
+agreement: 1.562
+closeness: 0.724
 sources:
   optical:
-    calibration: [2.216, 2.173]
-    reliability: 0.341
-    silence: 1.844
+    calibration: [2.216, 2.624]
+    reliability: 0.0
+    silence: 1.472
   sar:
-    calibration: [1.846, 0.794]
-    reliability: 1.045
-    silence: 1.773
+    calibration: [1.581, 1.592]
+    reliability: 1.095
+    silence: 1.843
 simultaneous: false

@@ -30,12 +30,14 @@ train_ships() {
 ship() {
     edgefuse export "runs/$run/last.safetensors" --half "$@" --out "engines/$run.onnx"
     edgefuse calibrate "engines/$run.onnx" $(printf 'engines/data/%s.yaml ' $sets) --count 100 \
-        $float_layers --out "calib/$run.json"
+        --out "calib/$run.json"
 }
 
-# second_stage NAME ARCHITECTURE TRAIN-OPTIONS...: carries on from the run NAME-first, with a fresh optimiser
-second_stage() {
-    train_ships "$@" --weights "runs/$1-first/last.safetensors" --seed 2 --holdout 0.001 --checks 2
+# next_stage EARLIER-RUN SEED RUN ARCHITECTURE TRAIN-OPTIONS...: carries on with a fresh optimiser and other crops
+next_stage() {
+    earlier=$1 seed=$2
+    shift 2
+    train_ships "$@" --weights "runs/$earlier/last.safetensors" --seed "$seed" --holdout 0.001 --checks 2
 }
 
 # first_yolo_stage NAME TRAIN-OPTIONS...
@@ -48,28 +50,29 @@ first_yolo_stage() {
 }
 
 for name in "$@"; do
-    weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json" float_layers=
+    weights="runs/$name/best.safetensors" model="engines/$name.onnx" table="calib/$name.json"
     case "$name" in
     lean-optical)
         train_ships "$name-first" lean --steps 10000 --holdout 0.01 --checks 5
-        second_stage "$name" lean --steps 7000 --rate 0.004
+        next_stage "$name-first" 2 "$name" lean --steps 7000 --rate 0.004
         ship --threshold 0.3
         ;;
     lean-sar)
         train_ships "$name-first" lean --steps 10000 --holdout 0.005 --checks 2
-        second_stage "$name" lean --steps 8500 --rate 0.004
+        next_stage "$name-first" 2 "$name" lean --steps 8500 --rate 0.004
         ship
         ;;
     ship-optical)
         first_yolo_stage "$name" --steps 4200 --rate 0.002 --holdout 0.002 --checks 4
-        second_stage "$name" yolov5s $YOLO_CROPS --batch 32 --steps 2700 --rate 0.002
-        float_layers="--method max --float-layer model.0. --float-layer model.1." # in INT8 they cost 0.015 of F1
+        next_stage "$name-first" 2 "$name-second" yolov5s $YOLO_CROPS --batch 32 --steps 2700 --rate 0.002
+        next_stage "$name-second" 3 "$name" yolov5s $YOLO_CROPS --batch 32 --steps 3600 --rate 0.002
         ship --screen --threshold 0.5
         ;;
     ship-sar)
         first_yolo_stage "$name" --steps 2000 --rate 0.0015 --holdout 0.005 --checks 2
-        second_stage "$name" yolov5s $YOLO_CROPS --batch 32 --steps 4200 --rate 0.0025
-        ship --screen --threshold 0.35
+        next_stage "$name-first" 2 "$name-second" yolov5s $YOLO_CROPS --batch 32 --steps 4200 --rate 0.0025
+        next_stage "$name-second" 3 "$name" yolov5s $YOLO_CROPS --batch 32 --steps 3800 --rate 0.002
+        ship --screen --threshold 0.5
         ;;
     risnet-ship)
         train_ships "$name" risnet-lean --weights lean-optical --steps 10000 --rate 0.005 --holdout 0.002 --checks 2
